@@ -3,10 +3,11 @@
 import math
 import sys
 from fractions import Fraction
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -289,6 +290,10 @@ def test_mixed_types_give_numpys(types):
     st.sampled_from(["d", ">d", "q", "F"]),
     st.sampled_from([None, "int16"]),
 )
+@example(np.random.default_rng(0), arrays.BroadcastableShapes(((0,), (0,)), ()), "q", None)
+@example(np.random.default_rng(0), arrays.BroadcastableShapes(((3,), (3,)), ()), "q", "int16")
+@example(np.random.default_rng(0), arrays.BroadcastableShapes(((0,), (0,)), ()), ">d", None)
+@example(np.random.default_rng(0), arrays.BroadcastableShapes(((2, 0), (0,)), (2,)), "q", None)
 def test_shapes_and_strides_behave_as_in_numpy(random, shapes, dtype, substrate):
     def strided(shape):
         order = random.permutation(len(shape))
@@ -300,8 +305,26 @@ def test_shapes_and_strides_behave_as_in_numpy(random, shapes, dtype, substrate)
 
     a, b = map(strided, shapes.input_shapes)
     found, expected = exact.matmul(a, b, substrate=substrate), a @ b + 0
+    if dtype == "q":  # NumPy keeps long long, which on Linux and macOS is another scalar type than int64
+        expected = np.asarray(expected).view(np.int64)[()]
     assert type(found) is type(expected)
     assert_same(found, expected)
+
+
+@pytest.mark.parametrize("length", [0, 3])
+@pytest.mark.parametrize("dtype", "?bBhHiIlLqQO")
+def test_every_integer_type_gives_int64_itself_in_every_function(dtype, length):
+    """Dtypes of one width compare equal, so this compares the scalar types, as isinstance does."""
+    for value in (1, 1 << 30) if dtype in "lLqQO" else (1,):  # the larger is cut into limbs
+        x, square = np.full(length, value, dtype), np.full((length, length), value, dtype)
+        scalars = [exact.matmul(x, x), exact.dot(x, x), exact.sum(x)]
+        assert [type(each) for each in scalars] == [np.int64] * 3
+        indices, starts = np.arange(length), np.arange(length + 1)
+        csr = SimpleNamespace(format="csr", shape=square.shape, data=x, indices=indices, indptr=starts)
+        results = [exact.matmul(square, x), exact.gemv(square, x), exact.sum(square, 0), exact.spmv(csr, x)]
+        if length:
+            results += [exact.convolve(x, x), exact.stencil(x, x), exact.stencil(x, x, mode="constant")]
+        assert {each.dtype.type for each in results} == {np.int64}
 
 
 def test_unaligned_read_only_and_listed_operands():
