@@ -22,7 +22,7 @@ endif
 
 subdir('cpu')
 subdir('kernels')
-subdir('proof/limits')
+subdir('verify/limits')
 
 # meson dist writes the commit to COMMIT, since an sdist has no git history.
 commit_script = [import('python').find_installation(), files('../tools/packaging/commit.py')]
@@ -46,16 +46,16 @@ library_sources = cpu_sources + kernel_sources + limit_sources + [version_header
   'base/memory.c',
   host_machine.system() == 'windows' ? 'base/os_windows.c' : 'base/os_posix.c',
   'base/status.c',
-  'proof/attention.c',
-  'proof/case.c',
-  'proof/dsp.c',
-  'proof/exact.c',
-  'proof/floats.c',
-  'proof/products.c',
-  'proof/recipes.c',
-  'proof/stored.c',
-  'proof/trial.c',
-  'proof/verify.c',
+  'verify/attention.c',
+  'verify/case.c',
+  'verify/dsp.c',
+  'verify/exact.c',
+  'verify/floats.c',
+  'verify/products.c',
+  'verify/recipes.c',
+  'verify/stored.c',
+  'verify/trial.c',
+  'verify/verify.c',
   'runtime/cache.c',
   'runtime/environment.c',
   'runtime/execute.c',
@@ -105,7 +105,7 @@ if get_option('python')
   install_data('include/fatsimd.h', install_dir: python.get_install_dir() / 'fatsimd/_native/include')
   # `fatsimd dsp export` copies these into the C file that it writes.
   foreach name : ['dsp', 'walk', 'maps_vector', 'recurrences_vector', 'moves_vector', 'convolve_vector']
-    install_data('kernels/dsp' / name + '.h', install_dir: python.get_install_dir() / 'fatsimd/dsp/backends')
+    install_data('kernels/audio' / name + '.h', install_dir: python.get_install_dir() / 'fatsimd/dsp/backends')
   endforeach
 else
   subdir('package')

@@ -6,7 +6,7 @@ import fatsimd
 import ggufs
 import needs
 from fatsimd import _native
-from fatsimd.core.tuning import first_use
+from fatsimd.tuning import first_use
 
 pytest.register_assert_rewrite("children", "plans")
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import host_cupy
 import needs
-from fatsimd.core import gpu
-from fatsimd.core.gpu.device import NVRTC_OPTIONS, PRELUDE, NoDeviceError
+from fatsimd import gpu
+from fatsimd.gpu.device import NVRTC_OPTIONS, PRELUDE, NoDeviceError
 
 
 def devices(api):
     if api == "cuda" and sys.modules.get("cupy") is not host_cupy:
         needs.program("g++")
         sys.modules["cupy"] = host_cupy
-        sys.modules.pop("fatsimd.core.gpu.cuda", None)  # an earlier test may have looked for the real one
+        sys.modules.pop("fatsimd.gpu.cuda", None)  # an earlier test may have looked for the real one
         gpu._discover.cache_clear()
     try:
         return gpu.devices(api)

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 
 from fatsimd import _native
-from fatsimd.core.planner import Operation, Storage, Value, make_program
+from fatsimd.core.planner import Operation, Storage, Value, make_plan
 
 FORMATS = (
     *("f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4"),
@@ -83,7 +83,7 @@ def _execute(name, out, inputs, cache, fields):
     arrays = [np.ascontiguousarray(array) for array in inputs] + ([] if out is None else [out])
     values = [Value(Storage("external", array[0].nbytes), 0, 0) for array in arrays]
     operation = Operation(name, None if out is None else values[-1], tuple(values[: len(inputs)]), fields)
-    run = make_program([operation], len(inputs[0])).start(0, dict(zip(values, arrays, strict=True)))
+    run = make_plan([operation], len(inputs[0])).start(0, dict(zip(values, arrays, strict=True)))
     if cache:
         run.bind_cache(cache)
     run.execute(len(inputs[0]))

@@ -26,7 +26,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 ELSEWHERE = {
     r"pip |apt |dpkg |python -m pytest|pytest |FATSIMD_WHEELS=|\.ci/run|python tools/|meson ": ".ci/run",
     r"CC=clang meson|ninja |build/fuzz/": "fuzzing is done by hand",
-    r"fatsimd (bench|tune|gate)|PEERS=|git |python examples/(?!dsp/demo)": "they take minutes; tests/proof",
+    r"fatsimd (bench|tune|gate)|PEERS=|git |python examples/(?!dsp/demo)": "too slow; tests/devtools",
     r"dask |fatsimd batch .*--scheduler": "tests/llm/batch/test_cluster.py",
     r"fatsimd serve|lm_eval ": "tests/server; a page that uses a server is given one",
     r"tools/soak\.py": "tests/dsp/test_soak.py",

@@ -9,12 +9,23 @@ import pytest
 import children
 import needs
 from fatsimd._native import library
-from fatsimd.llm import sampling
+from fatsimd.llm.generate import sampler
 
 PACKAGE, LIBRARY = needs.ROOT / "python/fatsimd", needs.ROOT / "libsimd"
 FRONT_ENDS = ["llm", "exact", "dsp"]  # none imports another
-PYTHON_LAYERS = ["_errors", "_native", "core", *FRONT_ENDS, "server", "proof", "cli"]
-C_LAYERS = ["include", "base", "cpu", "isa", "kernels", "runtime", "proof"]
+PYTHON_LAYERS = [
+    "_errors",
+    "_native",
+    "core",
+    "tuning",
+    "gpu",
+    "arrays",
+    *FRONT_ENDS,
+    "server",
+    "devtools",
+    "cli",
+]
+C_LAYERS = ["include", "base", "cpu", "isa", "kernels", "runtime", "verify"]
 
 
 def imported(source):
@@ -100,7 +111,7 @@ def test_ctypes_structs_have_the_headers_layout(struct, mirror, tmp_path):
 def test_sampling_settings_have_the_headers_layout(tmp_path):
     size, layout = compiled_layout("fatsimd_sampling", tmp_path)
     assert list(layout) == ["seed", "choice", "position", "top_k", "top_p", "min_p", "reserved"]
-    assert size == sampling._SETTINGS.size == sum(nbytes for _, nbytes in layout.values())
+    assert size == sampler._SETTINGS.size == sum(nbytes for _, nbytes in layout.values())
 
 
 def test_prototypes_have_the_headers_arguments():

@@ -17,8 +17,8 @@ import psutil  # type: ignore[import-untyped, unused-ignore]
 
 import fatsimd
 from fatsimd import dsp
-from fatsimd.proof.bench.audio.jobs import EXAMPLES
-from fatsimd.proof.bench.audio.timing import clip
+from fatsimd.devtools.bench.audio.jobs import EXAMPLES
+from fatsimd.devtools.bench.audio.timing import clip
 
 _DAY = 24 * 3600
 _FRAMES = 1 << 15  # of the clip that is played over and over

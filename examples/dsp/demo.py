@@ -1,6 +1,6 @@
 """Plays the synthesizer through the reverb and the channel strip: python demo.py OUT.wav
 
-The five example programs are in the package, in fatsimd/proof/examples."""
+The five example programs are in the package, in fatsimd/devtools/examples."""
 
 import argparse
 import wave
@@ -8,7 +8,7 @@ import wave
 import numpy as np
 
 from fatsimd import dsp
-from fatsimd.proof.examples import channel_strip, reverb, synthesizer
+from fatsimd.devtools.examples import channel_strip, reverb, synthesizer
 
 
 def effect():

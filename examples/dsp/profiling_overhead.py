@@ -12,8 +12,8 @@ import numpy as np
 
 from fatsimd import Profile, dsp
 from fatsimd.core.statistics import percentile, ratio_interval
-from fatsimd.proof.bench.audio.jobs import EXAMPLES
-from fatsimd.proof.bench.audio.timing import clip
+from fatsimd.devtools.bench.audio.jobs import EXAMPLES
+from fatsimd.devtools.bench.audio.timing import clip
 
 MODES = {"off": False, "sampled": "sampled", "full": True}
 SECONDS = 2  # for each example

@@ -1,9 +1,9 @@
 # An instruction set is built if the compiler takes its header for this target, and it is not left out.
 buildable = {'scalar': true}
-kernel_sources = files('choose/sample.c', 'formats/pack.c', 'sums/accumulator.c')
-kernel_sources += files('fourier/tables.c', 'sums/sparse.c', 'sums/stencil.c')
-kernel_sources += files('ozaki/balance.c', 'ozaki/direct.c')
-kernel_sources += files('ozaki/moduli.c', 'ozaki/operand.c', 'ozaki/scaling.c')
+kernel_sources = files('llm/sampling/sample.c', 'formats/pack.c', 'exact/sums/accumulator.c')
+kernel_sources += files('exact/fourier/tables.c', 'exact/sums/sparse.c', 'exact/sums/stencil.c')
+kernel_sources += files('exact/ozaki/balance.c', 'exact/ozaki/direct.c')
+kernel_sources += files('exact/ozaki/moduli.c', 'exact/ozaki/operand.c', 'exact/ozaki/scaling.c')
 variant_rows = []
 foreach line : fs.read('variants.txt').strip().split('\n')
   if not line.startswith('#')
@@ -20,7 +20,7 @@ foreach line : fs.read('variants.txt').strip().split('\n')
     endif
     if buildable[isa]
       kernel_sources += files(family / isa + '.c')
-      variant_rows += 'X(@0@, @1@)'.format(family, isa)
+      variant_rows += 'X(@0@, @1@)'.format(fs.name(family), isa)
     endif
   endif
 endforeach

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/os.h"
 #include "base/status.h"
-#include "kernels/attention/attention.h"
+#include "kernels/llm/attention/attention.h"
 
 enum { MOST_HEADS = 4096, MOST_HEAD_SIZE = 4096 };
 

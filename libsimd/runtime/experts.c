@@ -5,7 +5,7 @@
 #include "runtime/experts.h"
 
 #include "base/status.h"
-#include "kernels/matmul/matmul.h"
+#include "kernels/llm/matmul/matmul.h"
 
 enum {
     GROUP = 96,                     /* the most picks */

@@ -2,7 +2,7 @@
 #ifndef FS_RUNTIME_EXPERTS_H
 #define FS_RUNTIME_EXPERTS_H
 
-#include "kernels/experts/experts.h"
+#include "kernels/llm/moe/moe.h"
 #include "runtime/run.h"
 
 /* The bytes of the step's in[3], and of each thread's scratch. */

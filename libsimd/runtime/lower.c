@@ -2,9 +2,9 @@
  * schedule.c, is safe for a kernel. */
 #include "runtime/lower.h"
 
-#include "kernels/attention/attention.h"
-#include "kernels/choose/sample.h"
-#include "kernels/matmul/matmul.h"
+#include "kernels/llm/attention/attention.h"
+#include "kernels/llm/sampling/sample.h"
+#include "kernels/llm/matmul/matmul.h"
 #include "runtime/cache.h"
 #include "runtime/experts.h"
 

@@ -3,7 +3,7 @@
 #define FS_RUNTIME_LOWER_H
 
 #include "base/status.h"
-#include "kernels/sums/accumulator.h"
+#include "kernels/exact/sums/accumulator.h"
 #include "runtime/plan.h"
 
 #define FS_UNUSED SIZE_MAX

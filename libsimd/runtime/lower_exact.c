@@ -1,9 +1,9 @@
 /* Checks the exact operations and turns them into steps. */
 #include "base/memory.h"
-#include "kernels/fourier/fourier.h"
-#include "kernels/lu/lu.h"
-#include "kernels/sums/sparse.h"
-#include "kernels/sums/stencil.h"
+#include "kernels/exact/fourier/fourier.h"
+#include "kernels/exact/lu/lu.h"
+#include "kernels/exact/sums/sparse.h"
+#include "kernels/exact/sums/stencil.h"
 #include "runtime/lower.h"
 
 enum { DOUBLE = 8, DEFAULT_PART = 1 << 16, ROUNDING_NS = 100 };

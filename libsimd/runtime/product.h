@@ -3,7 +3,7 @@
 #define FS_RUNTIME_PRODUCT_H
 
 #include "base/memory.h"
-#include "kernels/ozaki/ozaki.h"
+#include "kernels/exact/ozaki/ozaki.h"
 #include "runtime/run.h"
 
 /* For each matrix a scan, and then for each block of the result: residues and products for each chunk of

@@ -4,7 +4,7 @@
 #include "base/float_mode.h"
 #include "base/os.h"
 #include "base/status.h"
-#include "kernels/ozaki/e4m3.h"
+#include "kernels/exact/ozaki/e4m3.h"
 #include "runtime/pool.h"
 
 #include <stdlib.h>

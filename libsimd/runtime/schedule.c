@@ -1,7 +1,7 @@
 /* What can only be known of a step when it is about to run. */
 #include "base/status.h"
-#include "kernels/attention/attention.h"
-#include "kernels/matmul/matmul.h"
+#include "kernels/llm/attention/attention.h"
+#include "kernels/llm/matmul/matmul.h"
 #include "runtime/experts.h"
 
 enum { GRAIN_NS = 2000 }; /* long enough to hide a claim */

@@ -1,4 +1,4 @@
-/* Audio streams: kernels/dsp/walk.h on the registry's kernels and the shared pool. */
+/* Audio streams: kernels/audio/walk.h on the registry's kernels and the shared pool. */
 #include "runtime/stream.h"
 
 #include "base/float_mode.h"
@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/os.h"
 #include "base/status.h"
-#include "kernels/dsp/walk.h"
+#include "kernels/audio/walk.h"
 #include "runtime/pool.h"
 #include "runtime/registry.h"
 

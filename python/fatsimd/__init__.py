@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from fatsimd._errors import Error
 
 if TYPE_CHECKING:
-    from fatsimd.core.arrays import Matrix, from_blocks, matmul, quantize
+    from fatsimd.arrays import Matrix, from_blocks, matmul, quantize
     from fatsimd.core.events import subscribe
     from fatsimd.core.events.receivers import audit_log, webhook
     from fatsimd.core.machine import isa
-    from fatsimd.core.profiling.profile import Profile
-    from fatsimd.llm.generation import Generation
-    from fatsimd.llm.loading import load
+    from fatsimd.llm.generate.results import Generation
+    from fatsimd.llm.load import load
     from fatsimd.llm.model import Model
-    from fatsimd.llm.text import load_tokenizer
+    from fatsimd.llm.tokenizer import load_tokenizer
+    from fatsimd.tuning.profiles.profile import Profile
 
 __all__ = [
     "Error",
@@ -35,17 +35,17 @@ __all__ = [
 
 # Imported at first use: `import fatsimd` must be quick, and must work where NumPy does not.
 _HOMES = {
-    "Generation": "llm.generation",
-    "Matrix": "core.arrays",
+    "Generation": "llm.generate.results",
+    "Matrix": "arrays",
     "Model": "llm.model",
-    "Profile": "core.profiling.profile",
+    "Profile": "tuning.profiles.profile",
     "audit_log": "core.events.receivers",
-    "from_blocks": "core.arrays",
+    "from_blocks": "arrays",
     "isa": "core.machine",
-    "load": "llm.loading",
-    "load_tokenizer": "llm.text",
-    "matmul": "core.arrays",
-    "quantize": "core.arrays",
+    "load": "llm.load",
+    "load_tokenizer": "llm.tokenizer",
+    "matmul": "arrays",
+    "quantize": "arrays",
     "subscribe": "core.events",
     "webhook": "core.events.receivers",
 }

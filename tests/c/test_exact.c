@@ -1,5 +1,5 @@
 /* The exact operations through the public API, and the long accumulator's carries. */
-#include "kernels/sums/accumulator.h"
+#include "kernels/exact/sums/accumulator.h"
 #include "plans.h"
 
 static void a_dot_product_is_rounded_once(void) {

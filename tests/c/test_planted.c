@@ -1,6 +1,6 @@
 /* fatsimd_verify catches a kernel that is only slightly wrong, says where, and refuses what it cannot test. */
 #include "check.h"
-#include "kernels/matmul/matmul.h"
+#include "kernels/llm/matmul/matmul.h"
 #include "runtime/registry.h"
 
 static fs_kernel_function *reference;

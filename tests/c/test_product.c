@@ -1,7 +1,7 @@
 /* Exact products through the public interface, and their verifier against planted faults. */
 #include "base/float_mode.h"
 #include "check.h"
-#include "kernels/ozaki/ozaki.h"
+#include "kernels/exact/ozaki/ozaki.h"
 #include "runtime/registry.h"
 
 #include <string.h>

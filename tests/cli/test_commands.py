@@ -12,7 +12,7 @@ import children
 import fatsimd
 import ggufs
 from children import COMMAND
-from fatsimd.llm.perplexity import perplexity
+from fatsimd.llm.jobs.perplexity import perplexity
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and pipes as POSIX has them")
 

@@ -11,7 +11,7 @@ from fatsimd import _native
 PLANTED = """
 #include "isa/avx2.h"
 
-#include "kernels/rows/vector.h"
+#include "kernels/llm/rowwise/vector.h"
 
 KERNEL void wrong_add(FS_KERNEL_PARAMETERS) {
     add(args, first, last, scratch);
@@ -19,7 +19,7 @@ KERNEL void wrong_add(FS_KERNEL_PARAMETERS) {
         ((fs_i32 *)fs_row(args->out, row))[args->width - 1] ^= 1;
 }
 
-const struct fs_kernel_entry fs_rows_avx2[] = {{"add", wrong_add}, {"rmsnorm", rmsnorm}, {0}};
+const struct fs_kernel_entry fs_rowwise_avx2[] = {{"add", wrong_add}, {"rmsnorm", rmsnorm}, {0}};
 """
 
 
@@ -45,7 +45,7 @@ def test_a_planted_kernel_fails_the_command(tmp_path):
     if "avx2" not in _native.info()["isa"]["usable"]:
         pytest.skip("the planted kernel needs AVX2")
     trees.snapshot(source := tmp_path / "source")
-    (source / "libsimd/kernels/rows/avx2.c").write_text(PLANTED)
+    (source / "libsimd/kernels/llm/rowwise/avx2.c").write_text(PLANTED)
     install = trees.Install(tmp_path / "venv", source)
 
     done = install.run("fatsimd", "verify", "--cases", 4)

@@ -10,13 +10,13 @@ from dataclasses import replace
 import pytest
 
 import fatsimd
-from fatsimd.core.planner import Operation, external, make_program
-from fatsimd.core.profiling import files
-from fatsimd.core.profiling.drift import drift
-from fatsimd.core.profiling.profile import MOST_ROWS, MOST_SPANS, Cost, Profile, Rate, Span, bucket
-from fatsimd.core.profiling.recorder import Recorder
-from fatsimd.core.profiling.stopwatch import Stopwatch
-from fatsimd.core.profiling.views import chrome_trace, table
+from fatsimd.core.planner import Operation, external, make_plan
+from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.drift import drift
+from fatsimd.tuning.profiles.profile import MOST_ROWS, MOST_SPANS, Cost, Profile, Rate, Span, bucket
+from fatsimd.tuning.profiles.recorder import Recorder
+from fatsimd.tuning.profiles.stopwatch import Stopwatch
+from fatsimd.tuning.profiles.views import chrome_trace, table
 
 ECHO = Profile(
     "écho.py",
@@ -108,7 +108,7 @@ def test_a_damaged_file_is_named(change, message, tmp_path):
 
 def test_processes_that_store_at_once_lose_nothing(tmp_path):
     (tmp_path / "p.json").write_text(files.to_json(ECHO))
-    script = "from fatsimd.core.profiling.files import *\nfor _ in range(20): store(read_profile('p.json'))"
+    script = "from fatsimd.tuning.profiles.files import *\nfor _ in range(20): store(read_profile('p.json'))"
     writers = [subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) for _ in range(3)]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     assert files.stored(ECHO.subject).shapes == {(64,): (180, 180_000), (512,): (60, 60_000)}
@@ -136,7 +136,7 @@ def timed(sampled, executions):
     scale = Operation("scale", x, (x,), {"width": 1, "value": 1.0})
     operations = [scale, Operation("add", x, (x, x), {"width": x.width}), scale]
     operations.append(Operation("gelu", x, (x,), {"width": 1}, none))
-    run = make_program(operations, 2).start(1, {x: bytearray(8 * x.width), none: array("i", [0, 0])})
+    run = make_plan(operations, 2).start(1, {x: bytearray(8 * x.width), none: array("i", [0, 0])})
     recorder = Recorder("work", ("rows",))
     stopwatch = Stopwatch(recorder, operations, tuple, sampled)
     for index in range(executions):

@@ -5,8 +5,8 @@ import random
 import pytest
 
 import fatsimd
-from fatsimd.core.profiling.recorder import Recorder
-from fatsimd.core.profiling.replanner import Candidate, Replanner, Rules
+from fatsimd.tuning.profiles.recorder import Recorder
+from fatsimd.tuning.profiles.replanner import Candidate, Replanner, Rules
 
 RULES = Rules(window_seconds=1, window_calls=50, pairs=32, test_seconds=20, watch_seconds=5)
 

@@ -8,9 +8,9 @@ import pytest
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.core.sensors import Reading
-from fatsimd.core.tuning.duel import Instruments, Trial
-from fatsimd.core.tuning.search import Kernels, Workload, search
-from fatsimd.core.tuning.settings import Setting
+from fatsimd.tuning.ab_timer import Instruments, Trial
+from fatsimd.tuning.search import Kernels, Workload, search
+from fatsimd.tuning.settings import Setting
 
 UP, DOWN = SITES = "matmul.q4_0 128x64", "matmul.q8_0 64x128"
 

@@ -10,9 +10,9 @@ import fatsimd
 import needs
 from fatsimd import dsp
 from fatsimd.cli import main
-from fatsimd.proof.bench.audio import compiled, loops, targets, timing
-from fatsimd.proof.bench.audio.jobs import EXAMPLES, JOBS
-from fatsimd.proof.bench.audio.sides import Side
+from fatsimd.devtools.bench.audio import compiled, loops, targets, timing
+from fatsimd.devtools.bench.audio.jobs import EXAMPLES, JOBS
+from fatsimd.devtools.bench.audio.sides import Side
 
 
 @pytest.mark.slow

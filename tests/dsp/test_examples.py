@@ -8,8 +8,8 @@ import pytest
 import children
 import needs
 from fatsimd import dsp
-from fatsimd.proof.bench.audio.jobs import EXAMPLES
-from fatsimd.proof.bench.audio.timing import clip
+from fatsimd.devtools.bench.audio.jobs import EXAMPLES
+from fatsimd.devtools.bench.audio.timing import clip
 
 EFFECTS = [name for name, job in EXAMPLES.items() if job.channels]
 

@@ -191,7 +191,7 @@ def test_explain_the_picture_and_the_events():
 
 
 def test_python_and_c_number_the_kernels_alike():
-    header = (needs.ROOT / "libsimd/kernels/dsp/dsp.h").read_text()
+    header = (needs.ROOT / "libsimd/kernels/audio/dsp.h").read_text()
     for macro, names in (("MAPS", steps.MAPS), ("KERNELS", steps.KERNELS)):
         assert (
             tuple(re.findall(r" X\((\w+)", re.search(rf"FS_DSP_{macro}\(X\)(.*\\\n)*.*", header)[0])) == names

@@ -16,11 +16,11 @@ import children
 import fatsimd
 import needs
 from fatsimd import cli, dsp
-from fatsimd.core.profiling import files, views
-from fatsimd.core.profiling.profile import Cost, Profile, Rate
-from fatsimd.core.profiling.replanner import Rules
 from fatsimd.dsp import plans
 from fatsimd.dsp.profiling.replanning import replanner
+from fatsimd.tuning.profiles import files, views
+from fatsimd.tuning.profiles.profile import Cost, Profile, Rate
+from fatsimd.tuning.profiles.replanner import Rules
 
 EXAMPLE = needs.ROOT / "examples/dsp/multi_effect.py"
 QUIET = np.random.default_rng(0).uniform(-0.3, 0.3, 256 * 400).astype(np.float32)

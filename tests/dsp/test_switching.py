@@ -10,11 +10,11 @@ import pytest
 import needs
 from dsp.programs import awkward_audio, random_program, showcase
 from fatsimd import _native, dsp
+from fatsimd.devtools.bench.audio.jobs import EXAMPLES
 from fatsimd.dsp import plans, signals
 from fatsimd.dsp.passes.options import Advice, Options
 from fatsimd.dsp.profiling import recording
 from fatsimd.dsp.profiling.streams import GuidedStream
-from fatsimd.proof.bench.audio.jobs import EXAMPLES
 
 
 def family(graph, seed, compiled=False):

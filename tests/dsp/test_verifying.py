@@ -148,5 +148,5 @@ def test_the_librarys_blocks_pass(name, vm_only):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["filter_bank", "synthesizer", "reverb", "channel_strip", "convolution"])
 def test_the_examples_pass(name, vm_only):
-    effect = importlib.import_module(f"fatsimd.proof.examples.{name}").effect
+    effect = importlib.import_module(f"fatsimd.devtools.examples.{name}").effect
     assert dsp.verify(dsp.compile(effect), seconds=0.08)["ok"]

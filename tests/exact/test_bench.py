@@ -6,8 +6,8 @@ import pytest
 
 import fatsimd
 from fatsimd.cli import main
-from fatsimd.proof.bench import exact, measure
-from fatsimd.proof.bench.races import Race
+from fatsimd.devtools.bench import exact, measure
+from fatsimd.devtools.bench.races import Race
 
 
 def test_every_function_is_timed_beside_a_peer(monkeypatch, tmp_path, capsys):

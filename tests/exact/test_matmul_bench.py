@@ -5,7 +5,7 @@ import os
 import re
 
 from fatsimd.cli import main
-from fatsimd.proof.bench import exact_matmul
+from fatsimd.devtools.bench import exact_matmul
 
 
 def test_a_missing_peer_is_reported_and_a_strip_is_named(monkeypatch, tmp_path, capsys):

@@ -128,7 +128,7 @@ def test_ctrl_c_ends_a_long_product(substrate):
 
 
 PRINT_FP8 = """
-#include "kernels/ozaki/e4m3.h"
+#include "kernels/exact/ozaki/e4m3.h"
 #include <stdio.h>
 int main(void) {
     for (int code = 0; code < 256; code++)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import fatsimd
 from fatsimd import _native, exact
-from fatsimd.core.tuning import first_use
 from fatsimd.exact import running
 from fatsimd.exact.gemv import real_gemv
+from fatsimd.tuning import first_use
 from rationals import (
     assert_on_every_set,
     assert_same,

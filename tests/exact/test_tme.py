@@ -7,9 +7,9 @@ import pytest
 
 import fatsimd
 from fatsimd.cli import main
-from fatsimd.proof.tme import local
-from fatsimd.proof.tme.model import Device, Emulation, Figure, Kernel, crossover, emulated, native
-from fatsimd.proof.tme.report import make_report
+from fatsimd.devtools.tme import local
+from fatsimd.devtools.tme.model import Device, Emulation, Figure, Kernel, crossover, emulated, native
+from fatsimd.devtools.tme.report import make_report
 from rationals import at_most
 
 TOY = Device("toy", Figure(10, ""), Figure(400, ""), Figure(5, ""))

@@ -5,10 +5,10 @@ import pytest
 
 import children
 import gpus
+from fatsimd import gpu
 from fatsimd._errors import ArgumentError
-from fatsimd.core import gpu
-from fatsimd.core.gpu import selfcheck
-from fatsimd.core.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
+from fatsimd.gpu import selfcheck
+from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
 
 DIALECT = """
 CONSTANT int32_t OFFSETS[2] = {0, 1};
@@ -101,7 +101,7 @@ def test_without_a_driver_or_a_package_the_error_says_what_to_install(tmp_path):
         import json, os, sys
         import fatsimd
         imported = [name for name in sys.modules if "gpu" in name]
-        from fatsimd.core import gpu
+        from fatsimd import gpu
         sys.modules["cupy"] = None
         def why(api):
             try:

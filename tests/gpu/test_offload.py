@@ -12,15 +12,14 @@ import children
 import fatsimd
 import gpus
 import host_cupy
-from fatsimd import cli, dsp
-from fatsimd.core import gpu
-from fatsimd.core.gpu import calibration, selfcheck
-from fatsimd.core.gpu.calibration import Speeds
-from fatsimd.core.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
+from fatsimd import cli, dsp, gpu
+from fatsimd.devtools.gpu import dsp as suite
 from fatsimd.dsp import batches
 from fatsimd.dsp.gpu import costs, emitter, offload, running, stations
 from fatsimd.dsp.jobs import make_job
-from fatsimd.proof.gpu import dsp as suite
+from fatsimd.gpu import calibration, selfcheck
+from fatsimd.gpu.calibration import Speeds
+from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
 
 CLIPS = [np.random.default_rng(n).uniform(-1, 1, (n, 2)) for n in (5000, 0, 1, 700, 4096, *range(250, 263))]
 PARAMS = [{"pole": number / 20} for number in range(len(CLIPS))]

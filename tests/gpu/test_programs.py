@@ -10,9 +10,9 @@ import children
 import gpus
 from dsp.programs import awkward_audio, random_program, run, showcase
 from fatsimd import dsp
+from fatsimd.devtools.gpu import dsp as suite
 from fatsimd.dsp import ir
 from fatsimd.dsp.gpu import emitter, offload, stages
-from fatsimd.proof.gpu import dsp as suite
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*NaN or infinite")
 

@@ -61,7 +61,7 @@ def assert_pinned(report):
     if "numerics" not in moved:
         assert not moved, (
             f"The results of {', '.join(moved)} moved. If that is meant, raise FS_NUMERICS_VERSION (unless "
-            f"only the cases in libsimd/proof changed) and run: {REPIN}"
+            f"only the cases in libsimd/verify changed) and run: {REPIN}"
         )
     assert report.digests == pinned, f"There is a new operation or numerics version. Run: {REPIN}"
 

@@ -15,13 +15,13 @@ import needs
 import plans
 import random_models
 from fatsimd.core.planner import constant
-from fatsimd.core.tuning.settings import Setting
 from fatsimd.llm.architectures.blocks import Layer, Parts
-from fatsimd.llm.checkpoint import open_checkpoint
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.quantizing import quantize_model
-from fatsimd.llm.weights import Weights
-from fatsimd.llm.workloads import workload
+from fatsimd.llm.files.checkpoint import open_checkpoint
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.jobs.quantize import quantize_model
+from fatsimd.llm.tuning.workloads import workload
+from fatsimd.llm.weights.tensors import Weights
+from fatsimd.tuning.settings import Setting
 from random_models import CASES, WINDOW
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(long RoPE|llama.cpp ignores|matrices are kept)")

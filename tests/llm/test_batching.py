@@ -10,8 +10,8 @@ import pytest
 import fatsimd
 import ggufs
 import random_models
-from fatsimd.llm import prefixes
-from fatsimd.llm.options import checked_options
+from fatsimd.llm.generate import prefix_cache
+from fatsimd.llm.generate.options import checked_options
 
 PAGE_BYTES = 128 * 2 * 2 * 32 * 2  # of the tiny model: positions, layers, keys and values, width, float16
 PLAIN = {"speculate": False, "cache_prompt": False}
@@ -81,14 +81,14 @@ def test_each_answer_equals_its_run_alone(model, slots, kept, pages):
 
 
 def test_a_prefix_that_is_one_token_too_long_would_show(model, monkeypatch):
-    longest = prefixes.Prefixes.longest
+    longest = prefix_cache.Prefixes.longest
 
     def too_long(self, ids):
         length, source = longest(self, ids)
         return min(length + 1, len(ids), len(self.held[source])), source
 
     with monkeypatch.context() as patch:
-        patch.setattr(prefixes.Prefixes, "longest", too_long)
+        patch.setattr(prefix_cache.Prefixes, "longest", too_long)
         requests, _ = mixed(model, 8, 8, 8, 0)
     assert differing(model, requests)
 

@@ -12,7 +12,7 @@ import pytest
 import ggufs
 import needs
 from fatsimd._errors import ArgumentError, Error, FileError, UnsupportedError
-from fatsimd.llm.checkpoint import open_checkpoint
+from fatsimd.llm.files.checkpoint import open_checkpoint
 from fatsimd.llm.files.safetensors import read_safetensors
 
 ARRAYS = {

@@ -10,12 +10,11 @@ import pytest
 import children
 import fatsimd
 import plans
-from fatsimd import _native
+from fatsimd import _native, arrays
 from fatsimd._errors import MismatchError
-from fatsimd.core import arrays
-from fatsimd.core.tuning import evidence, first_use, probes, vetting
-from fatsimd.core.tuning.settings import SHAPES
-from fatsimd.llm import tuning
+from fatsimd.llm.tuning import tuner
+from fatsimd.tuning import evidence, first_use, probes, vetting
+from fatsimd.tuning.settings import SHAPES
 
 OPERATION = "matmul.q4_0"
 SETS = ["scalar"] + [
@@ -188,10 +187,10 @@ def test_naming_the_set_keeps_it_unless_it_is_wrong(machine, load, monkeypatch):
 def test_the_tuner_starts_from_the_check_and_a_stored_tuning_wins(machine, load):
     machine.costs = {(WIDEST, "tile"): 2}
     stuck = iter(range(10**6))  # every reading takes a second, so there is no time for any candidate
-    report = tuning.tune(load(), 1, instruments=tuning.Instruments(stuck.__next__))
+    report = tuner.tune(load(), 1, instruments=tuner.Instruments(stuck.__next__))
     assert {fields["isa"] for fields in report["choices"]["tile"].values()} == {NEXT}
     assert ran(receipt(load()))["tile"] == NEXT
-    tuning.adopt(load(), {})
+    tuner.adopt(load(), {})
     assert ran(receipt(load()))["tile"] == WIDEST
 
 
@@ -253,10 +252,10 @@ def test_timed_sets_import_and_write_nothing_and_the_check_needs_no_numpy(tiny_g
         import json, sys
         sys.modules["numpy"] = None
         import fatsimd
-        from fatsimd.core.tuning import first_use
+        from fatsimd.tuning import first_use
         first_use.TIMED_SETS = set(sys.argv[2:])
         status = fatsimd.load(sys.argv[1]).generate([1], 1).receipt["first_use"]["status"]
-        imported = [f"fatsimd.core.tuning.{name}" in sys.modules for name in ("vetting", "probes")]
+        imported = [f"fatsimd.tuning.{name}" in sys.modules for name in ("vetting", "probes")]
         print(json.dumps([status, *imported]))
     """
     assert children.python(script, tiny_gguf, *SETS) == ["not_needed", False, False]

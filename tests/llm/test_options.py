@@ -11,7 +11,7 @@ import children
 import fatsimd
 import ggufs
 import needs
-from fatsimd.llm.pieces import Pieces
+from fatsimd.llm.generate.detokenizer import Pieces
 
 IDS = list(range(40, 80))
 

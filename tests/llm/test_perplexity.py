@@ -9,7 +9,7 @@ import children
 import fatsimd
 import ggufs
 import needs
-from fatsimd.llm.perplexity import perplexity
+from fatsimd.llm.jobs.perplexity import perplexity
 
 
 @pytest.mark.parametrize("add_bos", [False, True])

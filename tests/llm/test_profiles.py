@@ -11,19 +11,19 @@ import ggufs
 from fatsimd import _native
 from fatsimd._errors import OutOfMemoryError
 from fatsimd.cli import main
-from fatsimd.core.planner import Program
-from fatsimd.core.profiling import files
-from fatsimd.core.profiling.profile import Cost, Profile
-from fatsimd.core.profiling.replanner import Rules
+from fatsimd.core.planner import Plan
 from fatsimd.core.sensors import Reading
-from fatsimd.core.tuning import search
-from fatsimd.core.tuning.duel import Instruments, Trial
-from fatsimd.core.tuning.settings import Setting
-from fatsimd.llm import tuning
-from fatsimd.llm.demand import AXES, demands
-from fatsimd.llm.options import checked_options
-from fatsimd.llm.replanning import replanner
-from fatsimd.llm.workloads import workload
+from fatsimd.llm.generate.options import checked_options
+from fatsimd.llm.tuning import tuner
+from fatsimd.llm.tuning.candidates import replanner
+from fatsimd.llm.tuning.demand import AXES, demands
+from fatsimd.llm.tuning.workloads import workload
+from fatsimd.tuning import search
+from fatsimd.tuning.ab_timer import Instruments, Trial
+from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.profile import Cost, Profile
+from fatsimd.tuning.profiles.replanner import Rules
+from fatsimd.tuning.settings import Setting
 
 pytestmark = pytest.mark.usefixtures("widest_kernels")
 SITE = "matmul.f16 64x128"
@@ -103,12 +103,12 @@ def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     with model.profiling() as recorder:
         digests(model._batcher(5), answers(model, 5, 3))
     sites = dict.fromkeys(recorder.profile().sites(), Cost(1, 1)) | {SITE: Cost(1, 10_000)}
-    searches, real = [], tuning.search
-    monkeypatch.setattr(tuning, "search", lambda *given: searches.append(given) or real(*given))
-    tuning.adopt(model, {"vector": {SITE: Setting(prefetch=256)}})
+    searches, real = [], tuner.search
+    monkeypatch.setattr(tuner, "search", lambda *given: searches.append(given) or real(*given))
+    tuner.adopt(model, {"vector": {SITE: Setting(prefetch=256)}})
     absent = Reading(None, "absent")
     clock = Instruments(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
-    report = tuning.tune(model, 21, profile=seen(**sites), instruments=clock)
+    report = tuner.tune(model, 21, profile=seen(**sites), instruments=clock)
     assert [(work.shape, work.rows, until) for work, _, until, *_ in searches] == [
         ("tile", 128, pytest.approx(3)),
         ("few", 8, pytest.approx(21)),
@@ -116,7 +116,7 @@ def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     assert report["profile"]["few"] == {"share": pytest.approx(0.9), "rows": 8, "depth": 192}
     assert {row["site"] for row in report["rejected"] if row["shape"] == "few"} <= {SITE}
     assert list(searches[1][0].sites) == [SITE]
-    assert tuning.in_force(model)["choices"]["vector"] == {SITE: {"prefetch": 256}}
+    assert tuner.in_force(model)["choices"]["vector"] == {SITE: {"prefetch": 256}}
 
 
 def test_trials_of_a_few_rows_compute_something_and_settings_do_not_change_it(model):
@@ -147,7 +147,7 @@ def test_threads_follow_measured_cost_if_the_whole_work_agrees(model, factor):
 
 @needs_vectors
 def test_settings_for_a_few_rows_leave_prompts_alone(model, tiny_gguf):
-    tuning.adopt(model, {"few": {SITE: Setting("scalar")}})
+    tuner.adopt(model, {"few": {SITE: Setting("scalar")}})
     tuned = fatsimd.load(tiny_gguf, threads=1)
     requests = answers(tuned, 3, 5)
     assert digests(tuned._batcher(3), requests) == digests(model._batcher(1), answers(model, 3, 5))
@@ -172,7 +172,7 @@ def test_answers_and_counts_survive_swaps_and_a_distrusted_cache(model):
 def badly_tuned(path):
     model = fatsimd.load(path, threads=1)
     sites = [operation.site for operation in model._network.graph.operations if operation.name == "matmul"]
-    tuning.adopt(model, {"tile": dict.fromkeys(sites, Setting("scalar"))})
+    tuner.adopt(model, {"tile": dict.fromkeys(sites, Setting("scalar"))})
     return model, fatsimd.load(path, threads=1)
 
 
@@ -213,7 +213,7 @@ def test_a_candidate_without_memory_costs_no_answer(tiny_gguf, monkeypatch):
     good, bad = badly_tuned(tiny_gguf)
     expected = digests(good._batcher(1), answers(good, 4, 40))
     batcher, requests = replanned(bad, 40, rules=RULES, background=lambda work: work())
-    assert digests(batcher, requests, lambda: monkeypatch.setattr(Program, "start", refuse)) == expected
+    assert digests(batcher, requests, lambda: monkeypatch.setattr(Plan, "start", refuse)) == expected
     assert batcher.replanner.receipt()["decisions"][1]["reason"] == "failed" and batcher.plan is bad._plan
 
 

@@ -22,9 +22,9 @@ from fatsimd.core import convert
 from fatsimd.core.machine import formats
 from fatsimd.llm.architectures.base import STORED_NAMES
 from fatsimd.llm.files.gguf import read_gguf
-from fatsimd.llm.perplexity import perplexity
-from fatsimd.llm.quantizing import quantize_model
-from fatsimd.llm.recipes import FILE_TYPES
+from fatsimd.llm.jobs.perplexity import perplexity
+from fatsimd.llm.jobs.quantize import quantize_model
+from fatsimd.llm.weights.recipes import FILE_TYPES
 
 IDS = [40, 7, 260, 99, 3, 150, 268, 31]
 TEXT = "Hello, the 12345 cats   aren't here.\n\nÉt voilà 🦙 <|im_end|> ab abab"

@@ -11,8 +11,8 @@ import children
 import fatsimd
 import ggufs
 import plans
-from fatsimd.core.tuning.settings import Setting
 from fatsimd.llm.model import Model
+from fatsimd.tuning.settings import Setting
 
 pytestmark = pytest.mark.usefixtures("widest_kernels")
 SETS = plans.vector_sets()

@@ -157,7 +157,7 @@ WITHOUT_NUMPY = """
     import hashlib, json, sys
     sys.modules["numpy"] = None  # importing it now fails
     import fatsimd
-    from fatsimd.llm.sequence import Context
+    from fatsimd.llm.graph.network import Context
     model = fatsimd.load(sys.argv[1])
     out = model.generate("Hello there, all of you", 12, temperature=1.0, seed=5, ignore_eos=True)
     context = Context(model._network, model._program)

@@ -5,8 +5,8 @@ import pytest
 import fatsimd
 import ggufs
 from fatsimd._errors import FileError
-from fatsimd.llm.checkpoint import open_checkpoint
-from fatsimd.llm.quantizing import quantize_model
+from fatsimd.llm.files.checkpoint import open_checkpoint
+from fatsimd.llm.jobs.quantize import quantize_model
 
 IDS = [1, 50, 260, 7]
 

@@ -11,8 +11,8 @@ import pytest
 import ggufs
 import needs
 from fatsimd._errors import ArgumentError, Error, FileError, UnsupportedError
-from fatsimd.llm.checkpoint import open_checkpoint
-from fatsimd.llm.text import load_tokenizer, tokenizer_of
+from fatsimd.llm.files.checkpoint import open_checkpoint
+from fatsimd.llm.tokenizer import load_tokenizer, tokenizer_of
 
 TEXTS = [
     "",
@@ -81,7 +81,7 @@ def test_the_first_text_is_encoded_like_any_other(real, real_oracle):
 
 def test_opening_and_encoding_import_nothing_slow(tmp_path):
     code = (
-        "import sys; from fatsimd.llm.text import load_tokenizer; load_tokenizer(sys.argv[1]).tokenize('a');"
+        "import sys; from fatsimd import load_tokenizer; load_tokenizer(sys.argv[1]).tokenize('a');"
         "print(*{'numpy', 'jinja2', 'huggingface_hub'} & set(sys.modules))"
     )
     path = ggufs.write_llama(tmp_path / "model.gguf")

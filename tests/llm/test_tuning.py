@@ -17,11 +17,11 @@ from fatsimd import _native
 from fatsimd.cli import main
 from fatsimd.core.caches import cache_folder
 from fatsimd.core.sensors import Reading
-from fatsimd.core.tuning import store
-from fatsimd.core.tuning.duel import Instruments, Trial
-from fatsimd.core.tuning.settings import SHAPES, Setting
-from fatsimd.llm import tuning
-from fatsimd.llm.workloads import workload
+from fatsimd.llm.tuning import tuner
+from fatsimd.llm.tuning.workloads import workload
+from fatsimd.tuning import store
+from fatsimd.tuning.ab_timer import Instruments, Trial
+from fatsimd.tuning.settings import SHAPES, Setting
 
 pytestmark = pytest.mark.usefixtures("widest_kernels")
 SITE = "matmul.f16 64x128"
@@ -85,7 +85,7 @@ def test_the_receipt_tells_of_the_tuning(load):
     before = receipt(load())["tuning"]
     assert (before["status"], before["reason"]) == ("miss", "not_tuned")
     shares = []
-    report = tuning.tune(load(), 40, instruments=ticking(), progress=shares.append)
+    report = tuner.tune(load(), 40, instruments=ticking(), progress=shares.append)
     after = receipt(load())["tuning"]
     assert (after["key"], after["status"], after["budget_seconds"]) == (before["key"], "hit", 40)
     assert after["rejected"] == report["rejected"]
@@ -98,24 +98,24 @@ def test_the_receipt_tells_of_the_tuning(load):
 @needs_vectors
 def test_stored_choices_run_with_the_same_bits_and_roll_back_one_by_one(load):
     untuned = load()
-    tuning.adopt(untuned, SCALAR)
+    tuner.adopt(untuned, SCALAR)
     assert ran(load()) == {"scalar"} != ran(untuned)
     assert load().logits([1, 2, 3]).tobytes() == untuned.logits([1, 2, 3]).tobytes()
-    tuning.adopt(untuned, {})
+    tuner.adopt(untuned, {})
     assert ran(load()) == ran(untuned)
-    assert tuning.rollback()
+    assert tuner.rollback()
     assert ran(load()) == {"scalar"}
-    assert tuning.rollback()
-    assert tuning.in_force(untuned)["status"] == "miss"
-    assert tuning.rollback() is None
+    assert tuner.rollback()
+    assert tuner.in_force(untuned)["status"] == "miss"
+    assert tuner.rollback() is None
 
 
 def test_the_key_follows_shapes_formats_threads_cpu_and_build(load, tmp_path):
-    tuning.adopt(load(), SCALAR)
+    tuner.adopt(load(), SCALAR)
     wider = fatsimd.load(ggufs.write_llama(tmp_path / "wide.gguf", ffn=256), context=32, threads=1)
     for model in (wider, load(quant="q8_0"), load(threads=2), load(context=64)):
-        assert tuning.in_force(model)["status"] == "miss"
-    tuning.adopt(load(context=512), SCALAR)
+        assert tuner.in_force(model)["status"] == "miss"
+    tuner.adopt(load(context=512), SCALAR)
     assert receipt(load(context=1024))["tuning"]["status"] == "hit"
     info = _native.info()
     other = {"value": "other"}
@@ -137,7 +137,7 @@ def test_the_refusal_of_amx_does_not_change_the_key():
 
 def test_no_file_content_fails_a_load_or_a_receipt(load, cache):
     model = load()
-    tuning.adopt(model, SCALAR)
+    tuner.adopt(model, SCALAR)
     (path,) = cache.glob("tuning/*/*/*.json")
     sound = json.loads(path.read_text())
     texts = [b"", b"[]", b"\xff\x00", b"[" * 100_000, path.read_bytes()[:-9]]
@@ -158,8 +158,8 @@ def test_no_file_content_fails_a_load_or_a_receipt(load, cache):
 
 
 def test_a_damaged_tuning_gives_way_to_the_one_before(load, cache):
-    tuning.adopt(load(), SCALAR)
-    tuning.adopt(load(), {})
+    tuner.adopt(load(), SCALAR)
+    tuner.adopt(load(), {})
     max(cache.glob("tuning/*/*/*.json")).write_text("{")
     assert ran(load()) == {"scalar"}
 
@@ -167,10 +167,10 @@ def test_a_damaged_tuning_gives_way_to_the_one_before(load, cache):
 @needs_vectors
 def test_a_kill_switch_beats_a_stored_choice(load):
     (isa,) = ran(load())
-    tuning.adopt(load(), {shape: {SITE: Setting(isa)} for shape in SHAPES})
+    tuner.adopt(load(), {shape: {SITE: Setting(isa)} for shape in SHAPES})
     _native.switch(f"matmul.f16.{isa}", False)
     assert isa not in ran(load())
-    assert tuning.in_force(load())["choices"] == {"vector": {}, "tile": {}}
+    assert tuner.in_force(load())["choices"] == {"vector": {}, "tile": {}}
 
 
 @needs_vectors
@@ -190,9 +190,9 @@ def test_a_wrong_kernel_stays_off_in_later_processes(load, tiny_gguf, monkeypatc
         return replace(work, sites={SITE: trial})
 
     (isa,) = ran(load())
-    monkeypatch.setattr(tuning, "workload", faulty)
-    tuning.tune(load(), 20, instruments=ticking())
-    tuning.rollback()
+    monkeypatch.setattr(tuner, "workload", faulty)
+    tuner.tune(load(), 20, instruments=ticking())
+    tuner.rollback()
     command("run", "--raw", "Hi", "-n", 2, "-m", tiny_gguf, "--receipt", tmp_path / "receipt.json")
     later = json.loads((tmp_path / "receipt.json").read_text())
     assert later["tuning"]["switched_off"] == {f"matmul.f16.{isa}": "wrong_result"}
@@ -203,8 +203,8 @@ def test_concurrent_writers_never_show_a_reader_half_a_tuning(load, cache):
     model = load()
 
     def write_and_read(number):
-        assert tuning.adopt(model, {shape: {SITE: Setting(threads=number)} for shape in SHAPES})
-        return tuning.in_force(model)["choices"]
+        assert tuner.adopt(model, {shape: {SITE: Setting(threads=number)} for shape in SHAPES})
+        return tuner.in_force(model)["choices"]
 
     with ThreadPoolExecutor(4) as pool:
         assert all(seen.get("vector") == seen.get("tile") for seen in pool.map(write_and_read, range(1, 30)))
@@ -220,10 +220,10 @@ def test_a_cache_that_cannot_be_written_is_a_note(load, tiny_gguf, cache, capsys
 
 
 def test_off_neither_reads_nor_writes(load, cache, monkeypatch):
-    tuning.adopt(load(), SCALAR)
+    tuner.adopt(load(), SCALAR)
     files = set(cache.glob("tuning/**/*"))
     monkeypatch.setenv("FATSIMD_TUNE", "off")
-    assert not tuning.tune(load(), 1, instruments=ticking())["stored"]
+    assert not tuner.tune(load(), 1, instruments=ticking())["stored"]
     assert main(["tune", "--rollback"]) == 1
     section = receipt(load())["tuning"]
     assert (section["status"], section["choices"]) == ("off", {})
@@ -234,7 +234,7 @@ def test_the_command_tunes_and_rolls_back_without_the_model(tmp_path, capsys):
     path = ggufs.write_llama(tmp_path / "m.gguf", context=32)
     assert main(["tune", "-m", str(path), "--budget", "0.3"]) == 0
     assert capsys.readouterr().out.startswith("generation: ")
-    assert tuning.in_force(fatsimd.load(path))["status"] == "hit"
+    assert tuner.in_force(fatsimd.load(path))["status"] == "hit"
     path.write_text("no longer a model")
     statuses = [main(["tune", "--rollback", "-m", str(name)]) for name in ("other/model", path, path)]
     assert statuses == [1, 0, 1]

@@ -9,7 +9,7 @@ import children
 import needs
 import servers
 from fatsimd import _native
-from fatsimd.core.profiling import files
+from fatsimd.tuning.profiles import files
 
 pytestmark = servers.LEGACY_API
 

@@ -10,10 +10,10 @@ from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import Loader, add_model_options, check_writable, load_model, progress_bar
 from fatsimd.cli.generating import add_generation_options, decoded, generation_options
 from fatsimd.core.checks import whole
-from fatsimd.llm.batch.inputs import checked_input
-from fatsimd.llm.batch.job import run_job
-from fatsimd.llm.batch.requests import Defaults
-from fatsimd.llm.text.dates import checked_moment
+from fatsimd.llm.chat.dates import checked_moment
+from fatsimd.llm.jobs.batch.inputs import checked_input
+from fatsimd.llm.jobs.batch.job import run_job
+from fatsimd.llm.jobs.batch.requests import Defaults
 
 _MOST_SLOTS = 256
 _LOG_SECONDS = 30
@@ -42,7 +42,7 @@ def run(arguments: argparse.Namespace, load: Loader = load_model) -> int:
         requests = stack.enter_context(checked_input(arguments.input, defaults, output.parent))
         cluster = None
         if arguments.scheduler is not None:
-            from fatsimd.llm.batch.cluster import connect
+            from fatsimd.llm.jobs.batch.cluster import connect
 
             cluster = stack.enter_context(connect(arguments.scheduler))
         model = load(arguments)

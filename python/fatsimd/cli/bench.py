@@ -5,13 +5,13 @@ from pathlib import Path
 
 from fatsimd._errors import FileError
 from fatsimd.cli.common import check_writable, print_json, write_file
-from fatsimd.proof.bench.chart import render_chart
-from fatsimd.proof.bench.markdown import render_markdown
-from fatsimd.proof.bench.measure import measure
-from fatsimd.proof.bench.peers import parse_peers
-from fatsimd.proof.bench.report import KEYS, Record, merge, new_report
-from fatsimd.proof.bench.settings import Settings
-from fatsimd.proof.bench.summary import conclude
+from fatsimd.devtools.bench.chart import render_chart
+from fatsimd.devtools.bench.markdown import render_markdown
+from fatsimd.devtools.bench.measure import measure
+from fatsimd.devtools.bench.peers import parse_peers
+from fatsimd.devtools.bench.report import KEYS, Record, merge, new_report
+from fatsimd.devtools.bench.settings import Settings
+from fatsimd.devtools.bench.summary import conclude
 
 _METHOD = """
 Both sides do llama-bench's work on the same file: random tokens, logits only after the prompt's last token,

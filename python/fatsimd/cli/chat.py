@@ -19,8 +19,8 @@ from fatsimd.cli.generating import (
 from fatsimd.core.text_files import read_lines
 
 if TYPE_CHECKING:
+    from fatsimd.llm.generate.prompts import Prompt
     from fatsimd.llm.model import Model
-    from fatsimd.llm.prompts import Prompt
 
 Messages = list[dict[str, str]]
 

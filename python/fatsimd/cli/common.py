@@ -36,7 +36,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 
 def load_model(arguments: argparse.Namespace) -> "Model":
-    from fatsimd.llm.loading import load
+    from fatsimd.llm.load import load
 
     return load(
         arguments.model,

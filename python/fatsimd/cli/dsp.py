@@ -11,13 +11,13 @@ from typing import Any, Literal
 from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import check_writable, exiting_on_sigterm, print_json, progress_bar, write_file
 from fatsimd.core import checks
-from fatsimd.core.profiling import files
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.dsp.graph_json import to_json
 from fatsimd.dsp.program import Program, Source
 from fatsimd.dsp.tools import audio_files, effects, rendering
 from fatsimd.dsp.tools.audio_files import Input
 from fatsimd.dsp.tools.verifying import verify
+from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.profile import Profile
 
 _AUDIO_SECONDS = 10  # of a user's audio that verify reads, unless told otherwise
 _LONGEST = 1e7  # seconds

@@ -6,11 +6,11 @@ from fatsimd._errors import Error
 from fatsimd.cli.common import print_json
 from fatsimd.core.caches import cache_folder
 from fatsimd.core.statistics import percentile
-from fatsimd.proof.bench.report import Record
-from fatsimd.proof.gate import state
-from fatsimd.proof.gate.judge import GATES, Options, judge, record_baseline
-from fatsimd.proof.gate.performance import LONGEST_WAIVER, PROCESSES, checked_waiver
-from fatsimd.proof.gate.verdict import CANNOT_JUDGE, Failed, Verdict
+from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.gate import state
+from fatsimd.devtools.gate.judge import GATES, Options, judge, record_baseline
+from fatsimd.devtools.gate.performance import LONGEST_WAIVER, PROCESSES, checked_waiver
+from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Verdict
 
 _OUTCOMES = {
     1: "The gate is closed: a check failed.",

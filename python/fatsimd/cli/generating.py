@@ -6,8 +6,8 @@ from typing import Any
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.checks import whole
 from fatsimd.core.text_files import read_text, source_name
-from fatsimd.llm.generation import Generation
-from fatsimd.llm.options import NAMES, checked_options
+from fatsimd.llm.generate.options import NAMES, checked_options
+from fatsimd.llm.generate.results import Generation
 
 _NUMBERS = (
     ("--temperature", "T", float, "default: 0, which is greedy"),

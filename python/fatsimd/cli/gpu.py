@@ -3,7 +3,7 @@ import sys
 from typing import Any
 
 from fatsimd.cli.common import print_json
-from fatsimd.proof.gpu import SUITES, examine
+from fatsimd.devtools.gpu import SUITES, examine
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 from fatsimd.cli.common import add_model_options, load_model, print_json, progress_bar
 from fatsimd.core.text_files import read_text
-from fatsimd.llm.perplexity import perplexity
+from fatsimd.llm.jobs.perplexity import perplexity
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

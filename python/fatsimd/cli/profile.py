@@ -11,9 +11,9 @@ from fatsimd._errors import ArgumentError, FileError
 from fatsimd.cli import batch, dsp
 from fatsimd.cli import run as run_command
 from fatsimd.cli.common import check_writable, load_model, write_file
-from fatsimd.core.profiling import files
-from fatsimd.core.profiling.profile import Profile
-from fatsimd.core.profiling.views import chrome_trace, table
+from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.views import chrome_trace, table
 
 if TYPE_CHECKING:
     from fatsimd.llm.model import Model

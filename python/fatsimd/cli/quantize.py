@@ -4,8 +4,8 @@ from collections import Counter
 from pathlib import Path
 
 from fatsimd.cli.common import check_writable, exiting_on_sigterm, progress_bar
-from fatsimd.llm.quantizing import quantize_model
-from fatsimd.llm.recipes import FILE_TYPES
+from fatsimd.llm.jobs.quantize import quantize_model
+from fatsimd.llm.weights.recipes import FILE_TYPES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

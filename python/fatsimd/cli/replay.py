@@ -6,7 +6,7 @@ from typing import Any
 from fatsimd._errors import FileError
 from fatsimd.cli.generating import decoded, read_prompt
 from fatsimd.core.text_files import read_text, source_name
-from fatsimd.llm.replay import check_receipt, replay
+from fatsimd.llm.jobs.replay import check_receipt, replay
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fatsimd.cli.common import check_writable, print_json, write_file
-from fatsimd.proof.bench.report import Record
-from fatsimd.proof.tme.plot import render_plot
-from fatsimd.proof.tme.report import NAMES, SIZES, make_report
+from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.tme.plot import render_plot
+from fatsimd.devtools.tme.report import NAMES, SIZES, make_report
 
 _METHOD = """
 Emulated time is max(alpha W / narrow, beta Q / bandwidth) + gamma R, for W float64 operations on Q bytes

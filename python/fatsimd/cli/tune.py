@@ -7,10 +7,10 @@ from typing import Any
 from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import add_model_options, load_model, print_json, progress_bar
 from fatsimd.core.caches import cache_folder
-from fatsimd.core.profiling.files import read_profile, stored, subject_of
-from fatsimd.core.tuning.settings import enabled
-from fatsimd.llm.demand import demands
-from fatsimd.llm.tuning import BUDGET, checked_budget, rollback, tune
+from fatsimd.llm.tuning.demand import demands
+from fatsimd.llm.tuning.tuner import BUDGET, checked_budget, rollback, tune
+from fatsimd.tuning.profiles.files import read_profile, stored, subject_of
+from fatsimd.tuning.settings import enabled
 
 _PHASES = {"vector": "generation", "few": "small batches", "tile": "prompt"}
 

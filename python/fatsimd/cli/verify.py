@@ -2,7 +2,7 @@ import argparse
 import sys
 
 from fatsimd.cli.common import print_json, progress_bar
-from fatsimd.proof.verify import CASES, verify
+from fatsimd.devtools.verify import CASES, verify
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

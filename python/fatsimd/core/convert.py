@@ -3,7 +3,7 @@
 from typing import Any
 
 from fatsimd import _native
-from fatsimd.core.planner import Operation, Storage, Value, make_program, scratch
+from fatsimd.core.planner import Operation, Storage, Value, make_plan, scratch
 
 _WEIGHTS_AT_ONCE = 1 << 20
 
@@ -25,7 +25,7 @@ def convert(data: Any, source: str, target: str, rows: int, columns: int, thread
     if target != "f32":
         operations.append(Operation("quantize", wanted, (floats,), {"format": target, "width": columns}))
     batch = min(rows, rows_at_once(columns))
-    program = make_program(operations, batch)
+    program = make_plan(operations, batch)
     run = program.start(threads, {})
     for first in range(0, rows, batch):
         program.bind(run, stored, memoryview(data).cast("B")[first * before :])

@@ -76,12 +76,12 @@ class Operation(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
-    plan: _native.Plan
+class Plan:
+    handle: _native.Plan
     buffers: Mapping[Storage, int] = field(repr=False)
 
     def start(self, threads: int, bindings: Mapping[Value, Any]) -> _native.Run:
-        run = _native.Run(self.plan, threads)
+        run = _native.Run(self.handle, threads)
         for value, data in bindings.items():
             self.bind(run, value, data)
         return run
@@ -90,7 +90,7 @@ class Program:
         run.bind(self.buffers[value.storage], data)
 
 
-def make_program(operations: list[Operation], max_rows: int, choices: Choices | None = None) -> Program:
+def make_plan(operations: list[Operation], max_rows: int, choices: Choices | None = None) -> Plan:
     """A scratch buffer is handed on once its value has been read for the last time."""
     plan = _native.Plan(max_rows)
     last_use = {
@@ -125,4 +125,4 @@ def make_program(operations: list[Operation], max_rows: int, choices: Choices | 
         for storage in dict.fromkeys(value.storage for value in operation.values):
             if storage.kind == "scratch" and last_use[storage] == index:
                 free[storage.row_bytes].append(buffers[storage])
-    return Program(plan, buffers)
+    return Plan(plan, buffers)

@@ -11,8 +11,6 @@ import numpy as np
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.core import checks
-from fatsimd.core.profiling import files
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.dsp import batches, checking, explaining, ir, jobs, passes, plans, signals, tracing
 from fatsimd.dsp.backends import export
 from fatsimd.dsp.ir import Floats, Graph
@@ -21,6 +19,8 @@ from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.profiling import advice, recording
 from fatsimd.dsp.profiling.streams import GuidedStream
 from fatsimd.dsp.streams import Stream, as_audio, checked_params, parameter_values, require_memory
+from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.profile import Profile
 
 Source = Callable[..., Any] | Graph
 

@@ -12,11 +12,11 @@ import numpy as np
 from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd._native import streams
 from fatsimd.core import checks, machine
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.core.receipt import Spent, make_receipt
 from fatsimd.dsp import explaining
 from fatsimd.dsp.ir import Floats, Parameter
 from fatsimd.dsp.plans import Plan
+from fatsimd.tuning.profiles.profile import Profile
 
 _FRAMES_PER_CALL = 1 << 16  # Python sees Ctrl-C only between calls
 _FLOAT32 = np.dtype(np.float32)

@@ -7,9 +7,9 @@ import numpy as np
 
 from fatsimd import _native
 from fatsimd.core.checks import thread_count
-from fatsimd.core.tuning import first_use
 from fatsimd.exact.operands import Array, dense_rows
 from fatsimd.exact.receipts import record
+from fatsimd.tuning import first_use
 
 
 def run(name: str, out: Array, *inputs: Array, threads: int | None, **fields: Any) -> None:

@@ -12,17 +12,17 @@ from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import whole
 from fatsimd.core.machine import require_memory
 from fatsimd.core.planner import WORD
-from fatsimd.core.tuning.settings import Tuning, choices_of
-from fatsimd.llm.answer import Answer, Request
-from fatsimd.llm.batcher import Batcher
-from fatsimd.llm.checkpoint import Checkpoint
-from fatsimd.llm.generation import Generation, Stream
-from fatsimd.llm.identity import Identity
-from fatsimd.llm.options import Options, checked_options
-from fatsimd.llm.prefixes import common_length
-from fatsimd.llm.prompts import Prompt, chat_prompt, checked_ids, text_prompt
-from fatsimd.llm.sequence import Context, Network
-from fatsimd.llm.text import Tokenizer, tokenizer_of
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.generate.options import Options, checked_options
+from fatsimd.llm.generate.prefix_cache import common_length
+from fatsimd.llm.generate.prompts import Prompt, chat_prompt, checked_ids, text_prompt
+from fatsimd.llm.generate.results import Generation, Stream
+from fatsimd.llm.generate.scheduler import Batcher
+from fatsimd.llm.generate.sequence import Answer, Request
+from fatsimd.llm.graph.network import Context, Network
+from fatsimd.llm.tokenizer import Tokenizer, tokenizer_of
+from fatsimd.llm.weights.identity import Identity
+from fatsimd.tuning.settings import Tuning, choices_of
 
 if TYPE_CHECKING:
     import datetime
@@ -30,9 +30,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from fatsimd.core.profiling.recorder import Recorder
-    from fatsimd.llm.profiling import Profiler
-    from fatsimd.llm.scoring import Score
+    from fatsimd.llm.generate.scores import Score
+    from fatsimd.llm.tuning.profiler import Profiler
+    from fatsimd.tuning.profiles.recorder import Recorder
 
 BATCH = 512
 _SCORED_AT_ONCE = 16  # continuations
@@ -80,7 +80,7 @@ class Model:
         """float32 [len(ids), vocabulary], from an empty context. `batch` changes speed, never a bit."""
         import numpy as np
 
-        checked, most = self._checked_ids(ids), self._program.plan.max_rows
+        checked, most = self._checked_ids(ids), self._program.handle.max_rows
         step = most if batch is None else min(whole("batch", batch, 1), len(checked) or 1)
         shape = len(checked), self._network.logits.width
         require_memory(f"an array of {shape[0]} by {shape[1]} logits", WORD * shape[0] * shape[1])
@@ -160,7 +160,7 @@ class Model:
 
         A text after a text is tokenized with it, and scored from the first token that the prompt alone lacks.
         """
-        from fatsimd.llm.scoring import score_of
+        from fatsimd.llm.generate.scores import score_of
 
         if isinstance(continuations, str | bytes) or not isinstance(continuations, Iterable):
             raise ArgumentError(f"the continuations are {continuations!r:.60}; give a list of them")
@@ -185,7 +185,7 @@ class Model:
     @contextlib.contextmanager
     def profiling(self, *, sampled: bool = False) -> Iterator[Recorder]:
         """Records the generating and scoring that begins within it. The recorder's `profile()` has that."""
-        from fatsimd.llm.profiling import Profiler
+        from fatsimd.llm.tuning.profiler import Profiler
 
         if self._profiler:
             raise ArgumentError("this model is already being profiled; leave that `with` block first")

@@ -5,7 +5,7 @@ import weakref
 from typing import NamedTuple
 
 from fatsimd._errors import FileError
-from fatsimd.llm.loading import load
+from fatsimd.llm.load import load
 from fatsimd.llm.model import Model
 
 

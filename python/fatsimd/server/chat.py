@@ -3,9 +3,9 @@
 import secrets
 from collections.abc import Sequence
 
-from fatsimd.llm.answer import Answer, Piece
-from fatsimd.llm.sampling import LogProbability
-from fatsimd.llm.spellings import chat_logprobs
+from fatsimd.llm.generate.openai_options import chat_logprobs
+from fatsimd.llm.generate.sampler import LogProbability
+from fatsimd.llm.generate.sequence import Answer, Piece
 from fatsimd.server.conversation import conversation
 from fatsimd.server.errors import ApiError
 from fatsimd.server.markup import Call, Calls, Thoughts

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fatsimd.llm.answer import Answer, Piece
-from fatsimd.llm.prompts import Prompt, text_prompt
-from fatsimd.llm.sampling import LogProbability
-from fatsimd.llm.text import Tokenizer
+from fatsimd.llm.generate.prompts import Prompt, text_prompt
+from fatsimd.llm.generate.sampler import LogProbability
+from fatsimd.llm.generate.sequence import Answer, Piece
+from fatsimd.llm.tokenizer import Tokenizer
 from fatsimd.server.errors import wrong
 from fatsimd.server.order import Kind, Order, choices_of, make_order, token_text
 from fatsimd.server.parameters import (

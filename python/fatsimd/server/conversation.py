@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import Any, Literal
 
 from fatsimd._errors import Error
+from fatsimd.llm.chat.renderer import checked_message
 from fatsimd.llm.model import Model
-from fatsimd.llm.text.chat import checked_message
 from fatsimd.server.errors import wrong
 from fatsimd.server.wire import Json
 

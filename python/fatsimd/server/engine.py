@@ -9,8 +9,8 @@ from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 from fatsimd._errors import StoppedError
-from fatsimd.llm.answer import Answer, Piece
-from fatsimd.llm.batcher import Batcher
+from fatsimd.llm.generate.scheduler import Batcher
+from fatsimd.llm.generate.sequence import Answer, Piece
 from fatsimd.server.errors import explain
 
 # Waking the event loop takes a core and the GIL from the model, so quick tokens travel together.

@@ -11,12 +11,12 @@ from starlette.routing import Route
 
 from fatsimd import _native
 from fatsimd.core import events
-from fatsimd.core.profiling.files import to_document
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.server.errors import ApiError, application
 from fatsimd.server.listening import http_server, listen, url_of
 from fatsimd.server.settings import Settings
 from fatsimd.server.wire import json_response
+from fatsimd.tuning.profiles.files import to_document
+from fatsimd.tuning.profiles.profile import Profile
 
 _SCHEMA = 1
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
-from fatsimd.llm.answer import Answer, Piece
-from fatsimd.llm.options import Options
-from fatsimd.llm.prompts import Prompt
-from fatsimd.llm.text import Tokenizer
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prompts import Prompt
+from fatsimd.llm.generate.sequence import Answer, Piece
+from fatsimd.llm.tokenizer import Tokenizer
 from fatsimd.server.errors import ApiError
 from fatsimd.server.parameters import count, field
 from fatsimd.server.served import Served

@@ -7,8 +7,8 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import whole
-from fatsimd.llm.options import Options, checked_options
-from fatsimd.llm.spellings import finite, format_schema, integral, respelled
+from fatsimd.llm.generate.openai_options import finite, format_schema, integral, respelled
+from fatsimd.llm.generate.options import Options, checked_options
 from fatsimd.server.errors import ApiError, wrong
 from fatsimd.server.wire import Json
 

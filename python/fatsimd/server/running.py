@@ -8,9 +8,9 @@ import socket
 from collections.abc import Callable
 
 from fatsimd._errors import UnsupportedError
-from fatsimd.core.profiling.files import store
 from fatsimd.llm.model import Model
 from fatsimd.server.settings import Settings
+from fatsimd.tuning.profiles.files import store
 
 try:
     import uvicorn

@@ -9,16 +9,16 @@ from typing import Any
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, Error, UnsupportedError
 from fatsimd.core.machine import available_memory
-from fatsimd.core.profiling.replanner import Replanner
-from fatsimd.llm.batcher import Batcher
-from fatsimd.llm.explaining import describe_plan
+from fatsimd.llm.generate.prompts import digest_of
+from fatsimd.llm.generate.scheduler import Batcher
+from fatsimd.llm.graph.network import PlanSet
 from fatsimd.llm.model import Model
-from fatsimd.llm.profiling import Profiler
-from fatsimd.llm.prompts import digest_of
-from fatsimd.llm.replanning import replanner
-from fatsimd.llm.sequence import Plan
+from fatsimd.llm.tuning.candidates import replanner
+from fatsimd.llm.tuning.plan_view import describe_plan
+from fatsimd.llm.tuning.profiler import Profiler
 from fatsimd.server.conversation import Manners, find_manners
 from fatsimd.server.settings import MEBIBYTE, Settings
+from fatsimd.tuning.profiles.replanner import Replanner
 
 _PAGE = 128  # positions in a page of the KV cache
 _KEPT_PER_SLOT = 3  # finished sequences in the prefix cache, as far as memory allows
@@ -38,7 +38,7 @@ class Served:
     body_bytes: int
     manners: Manners
     profiler: Profiler | None
-    replanner: Replanner[Plan] | None
+    replanner: Replanner[PlanSet] | None
 
     def new_batcher(self) -> Batcher:
         slots = self.settings.slots

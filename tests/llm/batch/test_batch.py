@@ -20,9 +20,9 @@ import fatsimd
 import ggufs
 import needs
 from fatsimd._errors import OutOfMemoryError
-from fatsimd.llm.batch import journal, resuming
-from fatsimd.llm.batcher import Batcher
-from fatsimd.llm.replay import replay
+from fatsimd.llm.generate.scheduler import Batcher
+from fatsimd.llm.jobs.batch import journal, resuming
+from fatsimd.llm.jobs.replay import replay
 
 HI = [{"role": "user", "content": "Hi"}]
 
@@ -211,7 +211,7 @@ def test_a_lack_of_memory_is_no_answer(job, monkeypatch):
         raise OutOfMemoryError("no room")
 
     with monkeypatch.context() as patch:
-        patch.setattr("fatsimd.llm.prefixes.Prefixes.make_room", refuse)
+        patch.setattr("fatsimd.llm.generate.prefix_cache.Prefixes.make_room", refuse)
         assert "line 1 stopped the job: no room" in children.refusal(job.run(["a"]))
     assert job.run(["a"]).returncode == 0 and len(batches.read(job.out)) == 1
 
@@ -359,7 +359,7 @@ def test_a_full_disk_is_named_and_leaves_the_job_resumable(job):
 
 def test_a_missing_extra_gives_the_pip_command(job, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "fatsimd.llm.batch.cluster", raising=False)
+    monkeypatch.delitem(sys.modules, "fatsimd.llm.jobs.batch.cluster", raising=False)
     assert "pip install 'fatsimd[cluster]'" in children.refusal(job.run(["a"], "--scheduler", ""))
 
 

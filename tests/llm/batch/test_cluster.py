@@ -22,7 +22,7 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 WITHOUT_FATSIMD = "import sys; sys.modules['fatsimd'] = None"
 DIES_IN_ITS_THIRD_ANSWER = """
 import itertools, os, signal
-from fatsimd.llm.batch import answering
+from fatsimd.llm.jobs.batch import answering
 count, lines = itertools.count(1), answering.answer_lines
 def dying(*given):
     if next(count) == 3:
@@ -43,7 +43,7 @@ references.load = lambda location, *rest, **named: load(location + ".elsewhere.g
 KILLS_THE_SCHEDULER = """
 import os, signal, sys
 from fatsimd import cli
-from fatsimd.llm.batch.journal import Journal
+from fatsimd.llm.jobs.batch.journal import Journal
 append = Journal.append
 def killing(*given):
     Journal.append = append

@@ -77,7 +77,7 @@ def header(name: str) -> str:
     vocabulary.h; a checkout, in the library's tree."""
     path = resources.files("fatsimd.dsp.backends") / name
     if not path.is_file():
-        path = Path(__file__).resolve().parents[4] / "libsimd/kernels/dsp" / name
+        path = Path(__file__).resolve().parents[4] / "libsimd/kernels/audio" / name
     return re.sub(r'#include ".*\n', "", path.read_text("utf-8"))
 
 

@@ -1,4 +1,4 @@
-"""Places every value in one aligned pool, and writes the image that libsimd/kernels/dsp/walk.h reads."""
+"""Places every value in one aligned pool, and writes the image that libsimd/kernels/audio/walk.h reads."""
 
 import itertools
 from collections import defaultdict

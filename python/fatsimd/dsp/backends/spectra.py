@@ -1,4 +1,4 @@
-"""The tables of a partitioned convolution (libsimd/kernels/dsp/dsp.h). They are computed in float64 by IEEE
+"""The tables of a partitioned convolution (libsimd/kernels/audio/dsp.h). They are computed in float64 by IEEE
 arithmetic alone, since neither libm nor NumPy's FFT gives the same bits everywhere."""
 
 import functools

@@ -1,4 +1,4 @@
-"""Turns loops into calls of kernels. libsimd/kernels/dsp/dsp.h says what each kernel takes."""
+"""Turns loops into calls of kernels. libsimd/kernels/audio/dsp.h says what each kernel takes."""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatsimd.core.gpu.calibration import STEP, WARP, speeds
-from fatsimd.core.gpu.device import Device
 from fatsimd.dsp.gpu.emitter import Code
 from fatsimd.dsp.gpu.running import STATIONS, choose_shape
 from fatsimd.dsp.gpu.stages import Phase, Walk
 from fatsimd.dsp.gpu.stations import source_for
 from fatsimd.dsp.ir import Node
 from fatsimd.dsp.jobs import Job
+from fatsimd.gpu.calibration import STEP, WARP, speeds
+from fatsimd.gpu.device import Device
 
 _GROUP = 128  # items, as tuning would find where there is work for them
 _COMPILING = 0.5, 0.002  # seconds, and more for each node: a guess, since a driver may have it cached

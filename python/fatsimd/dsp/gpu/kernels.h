@@ -1,5 +1,5 @@
 /* What every audio program's source starts with, in the dialect of core/gpu/prelude.h. The operations
- * are those of libsimd/kernels/dsp/scalar.c. */
+ * are those of libsimd/kernels/audio/scalar.c. */
 
 /* A CPU does best with groups of one item. PoCL 3.1 also aborts on some loops around barriers. */
 #ifdef ONE_ITEM

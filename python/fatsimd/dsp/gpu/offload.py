@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from fatsimd.core import gpu
+from fatsimd import gpu
 from fatsimd.core.events import emit
-from fatsimd.core.gpu import selfcheck
-from fatsimd.core.gpu.device import Device, DeviceError, NoDeviceError
 from fatsimd.dsp.gpu import costs, emitter, running
 from fatsimd.dsp.gpu.flow import make_flow
 from fatsimd.dsp.jobs import Job
 from fatsimd.dsp.plans import Plan
+from fatsimd.gpu import selfcheck
+from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
 
 _GAIN = 1.5  # that a forecast must promise, since it is rough
 _MANY_CLIPS = 64  # they fill a device with short spans, and so with small rings

@@ -1,4 +1,4 @@
-/* Partitioned convolution by a work-group. libsimd/kernels/dsp/dsp.h has the algebra, and scalar.c the order
+/* Partitioned convolution by a work-group. libsimd/kernels/audio/dsp.h has the algebra, and scalar.c the order
  * of the operations. */
 
 /* A row of `words`. The spectra and the sums are rings with 2n floats for each block of n frames. */

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fatsimd.core.gpu.device import Device, DeviceError
 from fatsimd.dsp import ir
 from fatsimd.dsp.gpu.emitter import Code
 from fatsimd.dsp.gpu.stations import Station, kernel_records
 from fatsimd.dsp.ir import Floats
 from fatsimd.dsp.jobs import Job, blocks
+from fatsimd.gpu.device import Device, DeviceError
 
 STATIONS = 4  # of a device
 TUNED_FROM = 1 << 25  # frames; a smaller batch is over before tuning would be

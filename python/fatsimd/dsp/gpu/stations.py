@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd.core.gpu.calibration import WARP, tuned_group_size
-from fatsimd.core.gpu.device import Device, DeviceMemoryError
 from fatsimd.dsp import ir
 from fatsimd.dsp.gpu.emitter import Code, Launch
 from fatsimd.dsp.ir import Floats
+from fatsimd.gpu.calibration import WARP, tuned_group_size
+from fatsimd.gpu.device import Device, DeviceMemoryError
 
 _GROUP_SIZES = 32, 64, 128, 256, 512, 1024
 

@@ -1,5 +1,5 @@
 """The recurrences that have fused kernels. The compiler finds them by their shape, also in a user's own code,
-so the order of the arithmetic here is that of libsimd/kernels/dsp and must not change alone."""
+so the order of the arithmetic here is that of libsimd/kernels/audio and must not change alone."""
 
 from fatsimd.dsp.language import clip, delay, feedback, floor, maximum, select
 from fatsimd.dsp.signals import Signal, Value, lanes_of, signal

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from fatsimd._errors import ArgumentError
-from fatsimd.core.profiling import files
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.dsp import plans
 from fatsimd.dsp.graph_json import to_json
 from fatsimd.dsp.ir import Floats, Graph, Parameter
 from fatsimd.dsp.passes.options import Advice, Options
 from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.streams import parameter_values
+from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.profile import Profile
 
 AXES = ("frames",)
 SIDES = {True: " holds in a tile", False: " fails in a tile"}  # after a select's name

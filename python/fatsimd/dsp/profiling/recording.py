@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fatsimd._native import streams
-from fatsimd.core.profiling.profile import Span, bucket
-from fatsimd.core.profiling.recorder import Recorder
 from fatsimd.dsp.backends.steps import Step
 from fatsimd.dsp.explaining import label
 from fatsimd.dsp.passes.guided import line_of
 from fatsimd.dsp.passes.options import cost
 from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.profiling.advice import AT, CONTROL, SIDES
+from fatsimd.tuning.profiles.profile import Span, bucket
+from fatsimd.tuning.profiles.recorder import Recorder
 
 # One span in this many has its steps timed. Primes fall in with no rhythm of the blocks.
 FULL, SAMPLED = 61, 509

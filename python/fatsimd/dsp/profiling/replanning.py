@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd.core.profiling.profile import Profile
-from fatsimd.core.profiling.replanner import Candidate, Replanner
 from fatsimd.dsp import plans
 from fatsimd.dsp.passes.options import Advice
 from fatsimd.dsp.profiling.advice import advise
 from fatsimd.dsp.profiling.switching import Runner, Switch
+from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.replanner import Candidate, Replanner
 
 # Each changes one field of the advice of the plan in force.
 _CANDIDATES = {

@@ -4,12 +4,12 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.dsp import explaining
 from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.profiling.replanning import replanner
 from fatsimd.dsp.profiling.switching import Switch
 from fatsimd.dsp.streams import Stream
+from fatsimd.tuning.profiles.profile import Profile
 
 
 class GuidedStream(Stream):

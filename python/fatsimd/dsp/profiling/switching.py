@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from fatsimd._native import streams
-from fatsimd.core.profiling.profile import MOST_SPANS
-from fatsimd.core.profiling.recorder import Recorder
-from fatsimd.core.profiling.replanner import Replanner
 from fatsimd.dsp.ir import Floats
 from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.profiling.advice import AXES, setting
 from fatsimd.dsp.profiling.recording import FULL, Account, record
 from fatsimd.dsp.streams import kernel_lines, require_memory
+from fatsimd.tuning.profiles.profile import MOST_SPANS
+from fatsimd.tuning.profiles.recorder import Recorder
+from fatsimd.tuning.profiles.replanner import Replanner
 
 _MOST_SETTINGS = 256  # that one profile names
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from fatsimd._errors import FileError
-from fatsimd.core.profiling.profile import Profile
 from fatsimd.dsp import reference
 from fatsimd.dsp.ir import Floats
 from fatsimd.dsp.program import Program
 from fatsimd.dsp.streams import Stream
 from fatsimd.dsp.tools import audio_files
 from fatsimd.dsp.tools.audio_files import BLOCK, Encoding, Input
+from fatsimd.tuning.profiles.profile import Profile
 
 QUIET = 1e-5  # -100 dBFS, which is less than half a step of 16 bits
 LONGEST_TAIL = 30.0  # seconds

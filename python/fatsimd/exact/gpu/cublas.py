@@ -7,8 +7,8 @@ import cupy
 import numpy as np
 
 from fatsimd._native import cublaslt
-from fatsimd.core.gpu.device import Buffer, DeviceError, NoDeviceError, first_complaint
 from fatsimd.exact.gpu.blocks import Block
+from fatsimd.gpu.device import Buffer, DeviceError, NoDeviceError, first_complaint
 
 # From library_types.h and cublas_api.h.
 _R_8I, _R_32I = 3, 10

@@ -1,5 +1,5 @@
 /* From operands to residues. The units and the count of lost terms define "fp64", so they must be those of
- * libsimd/kernels/ozaki/scaling.c. */
+ * libsimd/kernels/exact/ozaki/scaling.c. */
 
 /* A group takes TILE lines, with TILE items for each. Neighbouring items read neighbouring memory. */
 FUNCTION int line_in_tile(int32_t type) { return type & ACROSS ? IN_GROUP % TILE : IN_GROUP / TILE; }
@@ -124,7 +124,7 @@ FUNCTION uint64_t e4m3_of(int32_t integer) {
     return integer ? (bits >> 24 & 0x80) | ((bits >> 20 & 0x7ff) - ((127 - 7) << 3)) : 0;
 }
 
-/* The three planes of libsimd/kernels/ozaki/e4m3.h. */
+/* The three planes of libsimd/kernels/exact/ozaki/e4m3.h. */
 FUNCTION void store_fp8(const int32_t *residues, GLOBAL const struct modulus *modulus, int of_b,
                         GLOBAL uint64_t *to, int64_t plane) {
     const int base = modulus->base, square = base != 16, nudge = square ? base / 2 : base - 1;

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fatsimd.core.gpu.device import Buffer, Device, DeviceError, Kernel, Queue
 from fatsimd.exact.gpu.blocks import Block
 from fatsimd.exact.gpu.kernels import GROUP, LANES, compiled
+from fatsimd.gpu.device import Buffer, Device, DeviceError, Kernel, Queue
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def on_cuda(index: int | None) -> Iterator[Any]:
     """Gives CuPy, with that device current and its errors translated."""
     import cupy
 
-    from fatsimd.core.gpu import cuda
+    from fatsimd.gpu import cuda
 
     with cuda.translating("CUDA" if index is None else f"cuda:{index}"), cupy.cuda.Device(index):
         yield cupy
@@ -70,7 +70,7 @@ def job_on(device: Device) -> Iterator[Job]:
     """With CUDA, on the caller's stream for that device."""
     with contextlib.ExitStack() as stack:
         if device.api == "cuda":
-            from fatsimd.core.gpu.cuda import StreamQueue
+            from fatsimd.gpu.cuda import StreamQueue
 
             queue: Queue = StreamQueue(
                 device, stack.enter_context(on_cuda(device.index)).cuda.get_current_stream()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fatsimd.core.gpu.device import Device, Kernel, NoDeviceError
+from fatsimd.gpu.device import Device, Kernel, NoDeviceError
 
 TILE = 16  # the lines of a group, to which blocks are padded. cuBLAS's tensor-core kernels need that too
 RUN = 8  # the terms of an item

@@ -10,7 +10,7 @@ from fatsimd.exact.gpu.kernels import LIMBS, PIECE_BITS, PIECES, SHARE_BITS
 
 PRODUCTS = {"int8": 1, "fp8": 3}  # for each modulus
 
-# Those that are coprime with all before them are taken. libsimd/kernels/ozaki/e4m3.h explains fp8's.
+# Those that are coprime with all before them are taken. libsimd/kernels/exact/ozaki/e4m3.h explains fp8's.
 _CANDIDATES = {"int8": range(256, 1, -1), "fp8": (1089, 1024, 961, 841, 625, 529, *range(511, 1, -1))}
 _ROW_WORDS = 20  # struct modulus, with its padding
 

@@ -36,7 +36,7 @@ struct operand {
         }
 
 /* RUN terms, an even step apart, whose loads are in flight together. What lies beyond the line, or in the
- * line -1, is zero. A complex product is a real one, as in libsimd/kernels/ozaki/operand.h. */
+ * line -1, is zero. A complex product is a real one, as in libsimd/kernels/exact/ozaki/operand.h. */
 FUNCTION void fetch(struct operand x, int32_t line, int32_t term, int step, uint64_t *raw) {
     const int size = x.type & BYTES, pairs = (x.type & IN_PAIRS) != 0;
     const int imaginary = pairs & (term ^ (x.type & ROTATED ? line : 0));

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd.core.gpu.device import Buffer, DeviceMemoryError
 from fatsimd.exact.gpu import blocks, moduli
 from fatsimd.exact.gpu.job import Job
 from fatsimd.exact.gpu.kernels import GROUP, LINE, NORM_BITS, RUN, SPAN, TILE, Mode, Type
 from fatsimd.exact.operands import Array
 from fatsimd.exact.receipts import Record
+from fatsimd.gpu.device import Buffer, DeviceMemoryError
 
 MOST_WORKSPACE = 4 << 30
 _LEAST_WORKSPACE = 32 << 20  # that is worth another try when memory is refused

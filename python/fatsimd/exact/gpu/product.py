@@ -8,16 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd import _native
+from fatsimd import _native, gpu
 from fatsimd._errors import ArgumentError, OutOfMemoryError
-from fatsimd.core import gpu
 from fatsimd.core.events import emit
-from fatsimd.core.gpu.device import Device, DeviceError, NoDeviceError
 from fatsimd.exact.gpu import moduli, pipeline, substrates
 from fatsimd.exact.gpu.job import Job, job_on, on_cuda
 from fatsimd.exact.gpu.kernels import MOST_TERMS, Mode
 from fatsimd.exact.operands import float_type, is_cupy, is_integer, operand, product_shape
 from fatsimd.exact.receipts import is_recording, record
+from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
 
 _MOST_LINES = 1 << 30
 

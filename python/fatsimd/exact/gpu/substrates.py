@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from fatsimd.core.caches import read_record, write_record
 from fatsimd.core.events import emit
-from fatsimd.core.gpu.calibration import best_seconds
-from fatsimd.core.gpu.device import DeviceError, DeviceLostError, DeviceMemoryError, NoDeviceError
 from fatsimd.exact.gpu import moduli
 from fatsimd.exact.gpu.blocks import Block
 from fatsimd.exact.gpu.job import Job
 from fatsimd.exact.gpu.kernels import LONGEST_CHUNK, SPAN, TILE
+from fatsimd.gpu.calibration import best_seconds
+from fatsimd.gpu.device import DeviceError, DeviceLostError, DeviceMemoryError, NoDeviceError
 
 _SCHEMA = 1
 _FIRST_WITH_FP8 = 89

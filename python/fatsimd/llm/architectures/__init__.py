@@ -5,8 +5,8 @@ from typing import cast
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.llm.architectures.base import Architecture
-from fatsimd.llm.checkpoint import Checkpoint
-from fatsimd.llm.settings import Settings
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.files.hyperparameters import Settings
 
 # The module for each general.architecture of a GGUF, and for each model_type of a config.json.
 _EITHER = {name: name for name in ("llama", "smollm3", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "gpt2")}

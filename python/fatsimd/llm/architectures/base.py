@@ -10,9 +10,9 @@ from fatsimd._errors import UnsupportedError
 from fatsimd.core.planner import Value
 from fatsimd.llm.architectures.shape import Shape
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.rope import LONG
-from fatsimd.llm.weights import Weights
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.graph.rope import LONG
+from fatsimd.llm.weights.tensors import Weights
 
 # From the words of GGUF's names to those of safetensors files.
 STORED_NAMES = {

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from fatsimd.core.planner import Value, constant
 from fatsimd.llm.architectures.shape import Shape
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.rope import Rope
-from fatsimd.llm.weights import Weights
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.graph.rope import Rope
+from fatsimd.llm.weights.tensors import Weights
 
 
 @dataclass(frozen=True)

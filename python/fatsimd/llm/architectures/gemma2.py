@@ -17,9 +17,9 @@ from fatsimd.llm.architectures.shape import (
     sliding_layers,
 )
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.settings import Settings
-from fatsimd.llm.weights import Weights
+from fatsimd.llm.files.hyperparameters import Settings
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.weights.tensors import Weights
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from fatsimd.llm.architectures.blocks import Decoder, Layer
 from fatsimd.llm.architectures.gemma2 import Gemma2, gemma_shape
 from fatsimd.llm.architectures.shape import gguf_shape
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.rope import Rope, config_rope
-from fatsimd.llm.settings import Settings
-from fatsimd.llm.weights import Weights
+from fatsimd.llm.files.hyperparameters import Settings
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.graph.rope import Rope, config_rope
+from fatsimd.llm.weights.tensors import Weights
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from fatsimd.core.planner import Value
 from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.architectures.blocks import Decoder
 from fatsimd.llm.architectures.shape import config_shape, gguf_shape
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.settings import Settings
-from fatsimd.llm.weights import Weights
+from fatsimd.llm.files.hyperparameters import Settings
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.weights.tensors import Weights
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fatsimd.llm.architectures import llama
 from fatsimd.llm.architectures.shape import sliding_layers
-from fatsimd.llm.settings import Settings
+from fatsimd.llm.files.hyperparameters import Settings
 
 
 def from_config(settings: Settings, tensors: Collection[str]) -> llama.Llama:

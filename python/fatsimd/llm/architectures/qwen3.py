@@ -8,9 +8,9 @@ from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.architectures.blocks import Decoder, Layer
 from fatsimd.llm.architectures.qwen2 import qwen_shape
 from fatsimd.llm.architectures.shape import gguf_shape
-from fatsimd.llm.graph import Graph
-from fatsimd.llm.settings import Settings
-from fatsimd.llm.weights import Weights
+from fatsimd.llm.files.hyperparameters import Settings
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.weights.tensors import Weights
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from fatsimd.llm.architectures.qwen2 import qwen_shape
 from fatsimd.llm.architectures.qwen3 import Qwen3
 from fatsimd.llm.architectures.shape import gguf_shape
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.settings import Settings
+from fatsimd.llm.files.hyperparameters import Settings
 
 _PANEL_PAIR = 32  # an expert's rows must fill whole ones
 

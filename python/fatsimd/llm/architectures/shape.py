@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from fatsimd._errors import FileError
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.rope import Rope, config_rope, gguf_rope
-from fatsimd.llm.settings import Settings
+from fatsimd.llm.files.hyperparameters import Settings
+from fatsimd.llm.graph.rope import Rope, config_rope, gguf_rope
 
 RMS_EPSILON = "attention.layer_norm_rms_epsilon"
 # Keys of a GGUF that llama.cpp does not apply to these models, or that the tensors say again.

@@ -10,7 +10,7 @@ from fatsimd.llm.architectures.shape import (
     gguf_shape,
 )
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.settings import Settings
+from fatsimd.llm.files.hyperparameters import Settings
 
 _PERIOD = 4  # the only one that every llama.cpp runs
 

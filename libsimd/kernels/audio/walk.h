@@ -1,0 +1,232 @@
+/* A compiled audio program, and how a stream goes through it. The library and exported programs share this.
+ *
+ * A block is cut into spans. A span goes through the stages in turn, and the tasks of a stage are independent.
+ * A task cuts the span into tiles that fit the cache and its shortest loop, and runs its steps on each.
+ * No cut changes a bit, since all that is not done at every sample follows the stream's sample counter. */
+#ifndef FS_KERNELS_DSP_WALK_H
+#define FS_KERNELS_DSP_WALK_H
+
+#include "kernels/audio/dsp.h"
+
+/* The image is int32 words: the header, then its tables in the header's order. Offsets count floats.
+ * fatsimd/dsp/backends/image.py writes it. */
+enum { FS_DSP_IMAGE_VERSION = 1 };
+
+struct fs_dsp_header {
+    int32_t version, inputs, outputs; /* channels */
+    int32_t memory, span;
+    int32_t places, steps, tasks, parameters, words;
+};
+
+enum fs_dsp_space {
+    FS_DSP_CONSTANT, /* in the constants; all below are in the stream's memory */
+    FS_DSP_CELL,     /* one chunk: a state or an interpreter's register */
+    FS_DSP_TILE,     /* used within a task; also a ring as a whole */
+    FS_DSP_SPAN,     /* passed between tasks. From here on a place moves with each tile */
+    FS_DSP_CONTROL,  /* depends on parameters alone, and stands still when they do */
+    FS_DSP_RING,     /* `delay` frames back in a ring, whose first tick is repeated after its end */
+    FS_DSP_INPUT,    /* in the caller's blocks */
+    FS_DSP_OUTPUT
+};
+
+struct fs_dsp_place {
+    int32_t space, offset, width, frames, delay;
+};
+
+struct fs_dsp_step {
+    int32_t kernel; /* from FS_DSP_KERNEL_COUNT on, one of the program's own compiled loops */
+    int32_t width, place, word, table, state;
+    int32_t skip; /* the steps that a guard leaves out if it finds nothing */
+};
+
+/* Task 0 computes the control signals. */
+struct fs_dsp_task {
+    int32_t stage, tile, step, steps;
+    int32_t moving, movers; /* words that list its places which move */
+    int32_t state, states;  /* the floats to clean at each tick */
+};
+
+/* Up to a chunk of a parameter's lanes. */
+struct fs_dsp_parameter {
+    int32_t offset, width, lanes, ramp;
+    int32_t first; /* among the lanes of all parameters, which are the first constants */
+};
+
+struct fs_dsp_ramp {
+    float from, to;
+    int32_t done; /* samples; the ramp's length or more when it has arrived */
+};
+
+/* All that running a step reads, in one cache line. */
+struct fs_dsp_slot {
+    _Alignas(64) struct fs_dsp_call call;
+    void (*function)(void); /* the owner of the stream sets it, and knows its type */
+    uint64_t *calls;        /* and this, if it counts them */
+    uint32_t skip;
+    bool compiled;
+};
+
+struct fs_dsp_stream {
+    const struct fs_dsp_header *header;
+    const struct fs_dsp_place *places;
+    const struct fs_dsp_step *steps;
+    const struct fs_dsp_task *tasks;
+    const struct fs_dsp_parameter *parameters;
+    const int32_t *words;
+    const float *constants;
+
+    float *memory;
+    struct fs_dsp_port *ports; /* for each place */
+    struct fs_dsp_slot *slots; /* for each step */
+    struct fs_dsp_ramp *ramps; /* for each lane of each parameter */
+    uint64_t clock;
+    bool changed, moving; /* whether the control signals are out of date; whether they vary within the span */
+
+    const float *input; /* the span in progress */
+    float *output;
+    size_t frames;
+};
+
+typedef void fs_dsp_run_step(struct fs_dsp_stream *stream, struct fs_dsp_slot *slot, size_t first,
+                             size_t last);
+
+static inline void fs_dsp_read_image(struct fs_dsp_stream *s, const int32_t *image, const float *constants) {
+    s->header = (const struct fs_dsp_header *)image;
+    s->places = (const struct fs_dsp_place *)(s->header + 1);
+    s->steps = (const struct fs_dsp_step *)(s->places + s->header->places);
+    s->tasks = (const struct fs_dsp_task *)(s->steps + s->header->steps);
+    s->parameters = (const struct fs_dsp_parameter *)(s->tasks + s->header->tasks);
+    s->words = (const int32_t *)(s->parameters + s->header->parameters);
+    s->constants = constants;
+}
+
+static inline size_t fs_dsp_parameter_lanes(const struct fs_dsp_stream *s) {
+    const struct fs_dsp_parameter *end = s->parameters + s->header->parameters;
+    return end == s->parameters ? 0 : (size_t)(end[-1].first + end[-1].lanes);
+}
+
+/* Back to sample 0, with the parameters at their defaults. Writing the memory also commits its pages. */
+static inline void fs_dsp_reset(struct fs_dsp_stream *s) {
+    memset(s->memory, 0, (size_t)s->header->memory * sizeof(float));
+    for (int32_t i = 0; i < s->header->places; i++) {
+        const struct fs_dsp_place *place = &s->places[i];
+        float *base = place->space == FS_DSP_CONSTANT ? (float *)s->constants : s->memory;
+        s->ports[i] = (struct fs_dsp_port){base + place->offset, place->space < FS_DSP_TILE ? 0 : SIZE_MAX};
+    }
+    for (int32_t i = 0; i < s->header->steps; i++) {
+        const struct fs_dsp_step *step = &s->steps[i];
+        s->slots[i].skip = (uint32_t)step->skip;
+        s->slots[i].call =
+            (struct fs_dsp_call){s->ports + step->place, (size_t)step->width, s->words + step->word,
+                                 s->constants + step->table, s->memory + step->state};
+    }
+    for (size_t i = 0; i < fs_dsp_parameter_lanes(s); i++)
+        s->ramps[i] = (struct fs_dsp_ramp){s->constants[i], s->constants[i], INT32_MAX};
+    s->clock = 0;
+    s->changed = true;
+}
+
+static inline float fs_dsp_ramp_at(const struct fs_dsp_ramp *ramp, int64_t done, int32_t length) {
+    return done >= length ? ramp->to : ramp->from + (ramp->to - ramp->from) * ((float)done / (float)length);
+}
+
+/* Starts a lane on its way to `value`. Before the first sample it is there at once. */
+static inline void fs_dsp_set(struct fs_dsp_stream *s, size_t lane, float value) {
+    const struct fs_dsp_parameter *parameter = s->parameters;
+    struct fs_dsp_ramp *ramp = &s->ramps[lane];
+    while (lane >= (size_t)(parameter->first + parameter->lanes))
+        parameter++;
+    if (value == ramp->to)
+        return;
+    *ramp = (struct fs_dsp_ramp){fs_dsp_ramp_at(ramp, ramp->done, parameter->ramp), value,
+                                 s->clock ? 0 : INT32_MAX};
+    s->changed = true;
+}
+
+static inline bool fs_dsp_is_moving(const struct fs_dsp_stream *s) {
+    for (const struct fs_dsp_parameter *p = s->parameters; p < s->parameters + s->header->parameters; p++)
+        for (int32_t lane = 0; lane < p->lanes; lane++)
+            if (s->ramps[p->first + lane].done < p->ramp)
+                return true;
+    return false;
+}
+
+/* Lanes that only pad a signal repeat its last one. */
+static inline void fs_dsp_write_parameters(struct fs_dsp_stream *s, size_t frames) {
+    for (const struct fs_dsp_parameter *p = s->parameters; p < s->parameters + s->header->parameters; p++)
+        for (int32_t lane = p->width; lane--;) {
+            struct fs_dsp_ramp *ramp = &s->ramps[p->first + (lane < p->lanes ? lane : p->lanes - 1)];
+            const struct fs_dsp_ramp now = *ramp;
+            float *to = s->memory + p->offset + lane;
+            for (size_t t = 0; t < frames; t++)
+                to[t * (size_t)p->width] = fs_dsp_ramp_at(&now, (int64_t)now.done + (int64_t)t + 1, p->ramp);
+            if (lane < p->lanes && now.done < p->ramp)
+                ramp->done += (int32_t)frames;
+        }
+}
+
+static inline void fs_dsp_move_places(struct fs_dsp_stream *s, const struct fs_dsp_task *task, size_t done) {
+    const bool moving = s->moving || task == s->tasks;
+    for (const int32_t *i = s->words + task->moving, *end = i + task->movers; i < end; i++) {
+        const struct fs_dsp_place *place = &s->places[*i];
+        struct fs_dsp_port *port = &s->ports[*i];
+        float *base = s->memory;
+        size_t frame = done;
+        if (place->space == FS_DSP_CONTROL)
+            frame &= port->mask = moving ? SIZE_MAX : 0;
+        else if (place->space == FS_DSP_RING)
+            frame = (s->clock + done - (size_t)place->delay) & (size_t)(place->frames - 1);
+        else if (place->space != FS_DSP_SPAN)
+            base = place->space == FS_DSP_INPUT ? (float *)s->input : s->output;
+        port->data = base + place->offset + frame * (size_t)place->width;
+    }
+}
+
+/* What is tiny, infinite or NaN becomes 0. Comparing bits lets the baseline's compiler use vectors. */
+static inline void fs_dsp_clean_states(float *states, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits;
+        memcpy(&bits, &states[i], sizeof bits);
+        bits = (bits & 0x7fffffff) - (67u << 23) < (255u - 67) << 23 ? bits : 0;
+        memcpy(&states[i], &bits, sizeof bits);
+    }
+}
+
+static inline void fs_dsp_run_task(struct fs_dsp_stream *s, const struct fs_dsp_task *task, size_t frames,
+                                   fs_dsp_run_step *run) {
+    for (size_t done = 0, tile; done < frames; done += tile) {
+        const size_t clock = task == s->tasks ? done : s->clock + done;
+        const size_t to_tick = FS_DSP_TICK - clock % FS_DSP_TICK;
+        tile = frames - done < (size_t)task->tile ? frames - done : (size_t)task->tile;
+        tile = tile < to_tick ? tile : to_tick;
+        fs_dsp_move_places(s, task, done);
+        for (struct fs_dsp_slot *slot = s->slots + task->step, *end = slot + task->steps; slot < end;
+             slot++) {
+            run(s, slot, clock, clock + tile);
+            if (slot->skip && !slot->call.state[0])
+                slot += slot->skip;
+        }
+        if (tile == to_tick)
+            fs_dsp_clean_states(s->memory + task->state, (size_t)task->states);
+    }
+}
+
+/* Begins a span of at most `frames`, cut at a multiple of `span`, and brings the control signals up to date.
+ * The caller then runs tasks 1 and on for `s->frames`, and adds that to the clock. */
+static inline void fs_dsp_begin_span(struct fs_dsp_stream *s, const float *input, float *output,
+                                     size_t frames, size_t span, fs_dsp_run_step *run) {
+    s->moving = s->changed && fs_dsp_is_moving(s);
+    span = s->moving ? (size_t)FS_DSP_TICK : span;
+    span -= s->clock & (span - 1);
+    s->input = input;
+    s->output = output;
+    s->frames = frames < span ? frames : span;
+    if (s->changed) {
+        const size_t control = s->moving ? s->frames : (size_t)FS_DSP_CHUNK;
+        fs_dsp_write_parameters(s, control);
+        fs_dsp_run_task(s, s->tasks, control, run);
+        s->changed = s->moving;
+    }
+}
+
+#endif

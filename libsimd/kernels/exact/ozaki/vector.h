@@ -1,0 +1,21 @@
+/* The family's vector kernels, after an int16 microkernel. Each header uses those before it. */
+#include "kernels/exact/ozaki/scan.h"
+
+#include "kernels/exact/ozaki/residues.h"
+
+#include "kernels/exact/ozaki/rebuild.h"
+
+#define prepare_panels(tile, scratch) ((void)0)
+#include "kernels/exact/ozaki/products.h"
+
+_Static_assert(sizeof(struct stage) <= FS_OZAKI_SCRATCH, "the stage must fit");
+_Static_assert(sizeof(struct workbench) +
+                       FS_OZAKI_WIDEST_BLOCK / FS_OZAKI_SPAN * sizeof(struct span_of_lines) <=
+                   FS_OZAKI_SCRATCH,
+               "the workbench must fit");
+
+/* clang-format off */
+#define OZAKI_KERNELS \
+    {"ozaki_scan", scan}, {"ozaki_residues.int16", residues_int16}, {"ozaki_residues.int8", residues_int8}, \
+    {"ozaki_products.int16", products}, {"ozaki_rebuild", rebuild},
+/* clang-format on */

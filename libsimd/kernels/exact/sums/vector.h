@@ -1,0 +1,19 @@
+/* The family's vector kernels. Each header uses those before it. */
+#include "kernels/exact/sums/sparse.h"
+#include "kernels/exact/sums/stencil.h"
+
+#include "kernels/exact/sums/anchor.h"
+
+#include "kernels/exact/sums/reduce_vector.h"
+#include "kernels/exact/sums/tile_vector.h"
+
+#include "kernels/exact/sums/gemv_vector.h"
+#include "kernels/exact/sums/sparse_vector.h"
+#include "kernels/exact/sums/stencil_vector.h"
+
+/* clang-format off */
+#define SUMS_KERNELS \
+    {"exact_sum", reduce}, {"exact_dot", reduce}, {"exact_norm", reduce}, \
+    {"kahan_sum", kahan}, {"kahan_dot", kahan}, {"exact_gemv", gemv}, \
+    {"exact_stencil", stencil}, {"exact_convolve", stencil}, {"exact_spmm", spmm},
+/* clang-format on */

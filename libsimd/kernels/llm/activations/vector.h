@@ -1,0 +1,74 @@
+#include "kernels/llm/activations/activations.h"
+#include "kernels/vector_math.h"
+
+/* Sets the block's scale, and returns what to multiply by: 0 if every code is to be 0. */
+INLINE float choose_scale(const fs_f32 *x, size_t count, float *scale) {
+    int32_t bits = largest_magnitude_bits(x, count);
+    float most = ((vf)vi_splat(bits))[0];
+    if (__builtin_expect(bits >= INFINITY_BITS || most < FS_FAINTEST, 0)) {
+        *scale = bits >= INFINITY_BITS ? __builtin_nanf("") : 0;
+        return 0;
+    }
+    *scale = most / 127;
+    return 127 / most;
+}
+
+/* Writes one sub-block's codes and bias, and returns the codes' sum. */
+INLINE int quantize_sub(const fs_f32 *x, int count, float inverse, int offset, int8_t *codes,
+                        struct fs_bias *bias) {
+    vi sums = {0}, keep = vi_splat(inverse != 0 ? -1 : 0);
+    UNROLLED (v, count / LANES) {
+        vi rounded = vi_round(vf_load(x + v * LANES) * inverse) & keep;
+        vi_store_i8(codes + v * LANES, rounded);
+        sums += rounded;
+    }
+    /* Summing over every lane bit but bit 1 leaves the two halves in lanes 0 and 2. */
+    UNROLLED (level, LANE_BITS)
+        if (level != 1)
+            sums += (vi)vf_swap((vf)sums, 1 << level);
+    int low = sums[0], high = sums[2];
+    *bias = (struct fs_bias){{(int16_t)(-offset * low), (int16_t)(-offset * high)}, -offset * (low + high)};
+    return low + high;
+}
+
+KERNEL void quantize_a32(FS_KERNEL_PARAMETERS) {
+    enum { BATCH = 8 };
+    int offset = fs_dot_offset(&fs_formats[args->format]);
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row);
+        struct fs_a32 *block = fs_row(args->out, row);
+        /* A block is one long chain of latencies; two passes over a few of them overlap better. */
+        for (size_t left = args->width / 32, count; left; left -= count) {
+            float inverse[BATCH];
+            count = fs_min(left, BATCH);
+            for (size_t b = 0; b < count; b++)
+                inverse[b] = choose_scale(x + 32 * b, 32, &block[b].scale);
+            for (size_t b = 0; b < count; b++, block++, x += 32) {
+                int sum = quantize_sub(x, 32, inverse[b], offset, block->codes, block->bias);
+                block->scaled_sum = block->scale * (float)sum;
+            }
+        }
+    }
+}
+
+INLINE void quantize_super_block(const fs_f32 *x, int sub_size, int offset, struct fs_a256 *block) {
+    float inverse = choose_scale(x, 256, &block->scale);
+    for (int sub = 0; sub < 256 / sub_size; sub++)
+        block->sums[sub] = (int16_t)quantize_sub(x + sub * sub_size, sub_size, inverse, offset,
+                                                 block->codes + sub * sub_size, &block->bias[sub]);
+}
+
+KERNEL void quantize_a256(FS_KERNEL_PARAMETERS) {
+    const struct fs_format *f = &fs_formats[args->format];
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row);
+        struct fs_a256 *block = fs_row(args->out, row);
+        for (size_t i = 0; i < args->width; i += 256, block++)
+            if (f->sub == 16)
+                quantize_super_block(x + i, 16, fs_dot_offset(f), block);
+            else
+                quantize_super_block(x + i, 32, fs_dot_offset(f), block);
+    }
+}
+
+#define ACTIVATIONS_KERNELS {"quantize.a32", quantize_a32}, {"quantize.a256", quantize_a256},

@@ -1,0 +1,210 @@
+#include "kernels/llm/attention/attention.h"
+#include "kernels/vector_math.h"
+
+#include "kernels/llm/attention/micro_vector.h"
+#include "kernels/llm/attention/store_vector.h"
+#include "kernels/cap_vector.h"
+
+KERNEL void cap_scores(float *scores, struct fs_span span, float cap) {
+    for (size_t at = span.begin / LANES * LANES; at < span.end; at += LANES)
+        vf_store(scores + at, soft_capped(vf_load(scores + at), cap));
+}
+
+/* Turns the scores in a span into weights, and starts the partial result. */
+INLINE void weigh(float *scores, struct fs_span span, struct fs_partial *partial, size_t head_size) {
+    const size_t begin = span.begin / 16 * 16, end = (span.end + 15) / 16 * 16;
+    const vf most = largest_of(scores + span.begin, span.end - span.begin);
+    const bool ragged = begin != span.begin || end != span.end;
+    vf totals[VECTORS_16] = {0};
+    for (size_t at = begin; at < end; at += 16)
+        UNROLLED (v, VECTORS_16) {
+            const ptrdiff_t i = (ptrdiff_t)at + v * LANES;
+            vf weights = exp_up_to_highest(vf_load(scores + i) - most);
+            if (ragged)
+                weights = (vf)((vi)weights & lanes_below((ptrdiff_t)span.end - i) &
+                               ~lanes_below((ptrdiff_t)span.begin - i));
+            vf_store(scores + i, weights);
+            totals[v] += weights;
+        }
+    partial->most = most[0];
+    partial->total = sum_of_16(totals);
+    for (size_t i = 0; i < fs_padded_head(head_size); i += LANES) {
+        vf zero = {0};
+        PIN(zero); /* or this becomes a call of memset */
+        vf_store(partial->sums + i, zero);
+    }
+}
+
+/* Computes the partial result of each of `rows` queries whose span is not empty. The positions that all
+ * of them see are summed together, and each one's own before and after those. */
+INLINE void attend_tile(const struct fs_args *args, const struct tile *tile, size_t rows,
+                        const struct fs_span spans[]) {
+    struct fs_span any = {FS_PAGE, 0}, all = {0, FS_PAGE};
+    for (size_t r = 0; r < rows; r++) {
+        all = (struct fs_span){fs_max(all.begin, spans[r].begin), fs_min(all.end, spans[r].end)};
+        if (spans[r].end)
+            any = (struct fs_span){fs_min(any.begin, spans[r].begin), fs_max(any.end, spans[r].end)};
+    }
+    if (!any.end)
+        return;
+    if (all.begin >= all.end)
+        all = (struct fs_span){FS_PAGE, FS_PAGE};
+    products_of(args->format, rows).score(tile, any);
+    for (size_t r = 0; r < rows && fs_cap(args) != 0; r++)
+        cap_scores(tile->scores[r], spans[r], fs_cap(args));
+    for (size_t r = 0; r < rows; r++)
+        if (spans[r].end)
+            weigh(tile->scores[r], spans[r], partial_at(tile->partials, tile->head_size, r), tile->head_size);
+    for (int after = 0; after < 2; after++) {
+        if (after && all.begin < all.end)
+            products_of(args->format, rows).sum(tile, all);
+        for (size_t r = 0; r < rows; r++) {
+            struct fs_span own = after ? (struct fs_span){all.end, spans[r].end}
+                                       : (struct fs_span){spans[r].begin, fs_min(spans[r].end, all.begin)};
+            if (own.begin < own.end) {
+                struct tile alone = *tile;
+                alone.scores += r;
+                alone.partials += r * fs_partial_bytes(tile->head_size);
+                products_of(args->format, 1).sum(&alone, own);
+            }
+        }
+    }
+}
+
+INLINE void join_partial(struct fs_partial *whole, const struct fs_partial *next, size_t head_size,
+                         bool first) {
+    if (first) {
+        memcpy(whole, next, fs_partial_bytes(head_size));
+        return;
+    }
+    /* Indexing instead of branching: which is greater cannot be predicted. */
+    const struct fs_partial *both[2] = {whole, next};
+    const struct fs_partial *greater = both[next->most > whole->most],
+                            *lesser = both[!(next->most > whole->most)];
+    const vf factor = exp_up_to_highest(vf_splat(lesser->most - greater->most));
+    for (size_t i = 0; i < fs_padded_head(head_size); i += LANES)
+        vf_store(whole->sums + i, vf_fma(vf_load(lesser->sums + i), factor, vf_load(greater->sums + i)));
+    whole->total = vf_fma(vf_splat(lesser->total), factor, vf_splat(greater->total))[0];
+    whole->most = greater->most;
+}
+
+INLINE void write_head(const struct fs_args *args, size_t row, size_t head, const struct fs_partial *whole) {
+    const size_t size = args->head_size;
+    const float total = whole->total;
+    fs_f32 *y = (fs_f32 *)fs_row(args->out, row) + head * size;
+    EACH_VECTOR(size, store_upto(y + i, vf_load(whole->sums + i) / total, left));
+}
+
+/* The queries of some rows of one sequence for one KV head. Query n is row n / group, head n % group. */
+struct queries {
+    size_t row, head, group, count;
+    size_t per_tile;
+    float *scaled; /* [count][padded head] */
+};
+
+INLINE struct queries load_queries(const struct fs_args *args, size_t row, size_t rows, size_t kv_head,
+                                   float *scaled) {
+    const size_t group = args->heads / args->kv_heads, size = args->head_size;
+    const struct queries q = {
+        row,   kv_head * group, group, rows * group, fs_even_part(rows * group, most_queries(args->format)),
+        scaled};
+    const float scale = args->value;
+    for (size_t r = row; r < row + rows; r++)
+        for (size_t head = q.head; head < q.head + group; head++, scaled += fs_padded_head(size)) {
+            const fs_f32 *from = (const fs_f32 *)fs_row(args->in[0], r) + head * size;
+            EACH_VECTOR(size, vf_store(scaled + i, load_upto(from + i, left) * scale));
+        }
+    return q;
+}
+
+/* Takes all the queries through one chunk. Their partial results are joined into `wholes`, or, if the
+ * work is split, left in in[3]. */
+KERNEL void attend_chunk(const struct fs_args *args, const struct queries *q, size_t index, struct tile tile,
+                         uint8_t *wholes) {
+    size_t row = q->row, head = 0;
+    for (size_t n = 0; n < q->count;
+         n += q->per_tile, tile.queries += q->per_tile * fs_padded_head(tile.head_size)) {
+        const size_t rows = fs_min(q->per_tile, q->count - n);
+        struct fs_span spans[MOST_ROWS];
+        bool first[MOST_ROWS];
+        for (size_t r = 0; r < rows; r++) {
+            struct fs_span seen = fs_seen(args, row);
+            spans[r] = fs_span_in(seen, index);
+            first[r] = seen.begin / FS_PAGE == index;
+            if (++head == q->group)
+                row++, head = 0;
+        }
+        if (args->split)
+            tile.partials = (uint8_t *)fs_split_partial(args, q->row, index, q->head + n);
+        attend_tile(args, &tile, rows, spans);
+        *tile.ahead = ahead_of(tile.chunk); /* one tile has fetched it all */
+        for (size_t r = 0; r < rows && !args->split; r++)
+            if (spans[r].end)
+                join_partial(partial_at(wholes, tile.head_size, n + r),
+                             partial_at(tile.partials, tile.head_size, r), tile.head_size, first[r]);
+    }
+}
+
+/* Attends for `rows` rows of one sequence. */
+INLINE void attend_rows(const struct fs_args *args, struct fs_attention_item item, size_t rows,
+                        uint8_t *scratch) {
+    const size_t size = args->head_size, bytes = fs_partial_bytes(size), row = item.first_row;
+    uint8_t *partials = scratch + MOST_ROWS * FS_PAGE * sizeof(float), *wholes = partials + MOST_ROWS * bytes;
+    float *scaled = (float *)(void *)(wholes + rows * (args->heads / args->kv_heads) * bytes);
+    struct fs_span chunks = {SIZE_MAX, 0};
+    for (size_t r = 0; r < rows; r++) {
+        struct fs_span seen = fs_seen(args, row + r);
+        chunks = (struct fs_span){fs_min(chunks.begin, seen.begin / FS_PAGE),
+                                  fs_max(chunks.end, fs_ceil_div(seen.end, FS_PAGE))};
+    }
+    if (args->split && (item.chunk < chunks.begin || item.chunk >= chunks.end))
+        return;
+    const struct queries q = load_queries(args, row, rows, item.kv_head, scaled);
+    const struct fs_span mine = args->split ? (struct fs_span){item.chunk, item.chunk + 1} : chunks;
+    for (size_t index = mine.begin; index < mine.end; index++) {
+        /* What this thread most likely reads next: the next item if the work is split. */
+        const bool next_head = args->split && item.kv_head + 1 < args->kv_heads;
+        struct ahead ahead = ahead_of(
+            next_head ? fs_chunk_of(args, row, index, item.kv_head + 1)
+            : index + 1 < chunks.end
+                ? fs_chunk_of(args, row, index + 1, args->split ? 0 : item.kv_head)
+                : fs_chunk_of(args, row, chunks.begin,
+                              item.kv_head + (args->rows == 1 && item.kv_head + 1 < args->kv_heads)));
+        struct tile tile = {
+            fs_chunk_of(args, row, index, item.kv_head), size, scaled, (void *)scratch, partials, &ahead};
+        attend_chunk(args, &q, index, tile, wholes);
+    }
+    for (size_t n = 0; n < q.count && !args->split; n++)
+        write_head(args, row + n / q.group, q.head + n % q.group, partial_at(wholes, size, n));
+}
+
+KERNEL void attention(FS_KERNEL_PARAMETERS) {
+    for (size_t index = first; index < last; index++) {
+        struct fs_attention_item item = fs_attention_item(args, index);
+        for (size_t rows; item.first_row < item.last_row; item.first_row += rows) {
+            rows = 1;
+            while (item.first_row + rows < item.last_row &&
+                   fs_index(args->in[2], item.first_row + rows) == fs_index(args->in[2], item.first_row))
+                rows++;
+            attend_rows(args, item, rows, scratch);
+        }
+    }
+}
+
+KERNEL void join(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++) {
+        const struct fs_span seen = fs_seen(args, row);
+        const size_t start = seen.begin / FS_PAGE;
+        /* Heads are the inner loop, so that their chains overlap. */
+        for (size_t chunk = start + 1; chunk * FS_PAGE < seen.end; chunk++)
+            for (size_t head = 0; head < args->heads; head++)
+                join_partial(fs_split_partial(args, row, start, head),
+                             fs_split_partial(args, row, chunk, head), args->head_size, false);
+        for (size_t head = 0; head < args->heads; head++)
+            write_head(args, row, head, fs_split_partial(args, row, start, head));
+    }
+}
+
+#define ATTENTION_KERNELS                                                                                    \
+    {"store.f16", store}, {"store.q8_0", store}, {"attention.f16", attention},                               \
+        {"attention.q8_0", attention}, {"join", join}, {"store.f32", store}, {"attention.f32", attention},

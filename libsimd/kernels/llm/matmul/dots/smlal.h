@@ -1,0 +1,48 @@
+/* Arm without dot products. SMLAL multiplies eight bytes into eight int16, so a vector of four rows takes
+ * two, and every lane sums one k of each group. Narrow codes are at most 31 over eight groups or 63 over
+ * four, so at most 32004 is reached. A wide product alone can be 128 * 127, so two at a time are widened. */
+#include "kernels/llm/matmul/fields.h"
+
+INLINE void dot_of_groups(DOT_PARAMETERS) {
+    const bool wide = fs_is_wide(p.f);
+    const int run = wide ? 2 : dot_groups(p.f);
+    int32x4_t pairs[MOST_TOKENS][MOST_VECTORS][2];
+    UNROLLED (turn, dot_groups(p.f) / run) {
+        int16x8_t sums[MOST_TOKENS][MOST_VECTORS][2];
+        UNROLLED (g, run) {
+            const int group = first + group_at_step(p, turn * run + g);
+            int8x16_t x[MOST_TOKENS];
+            UNROLLED (t, p.tokens) {
+                x[t] = (int8x16_t)vld1q_dup_s32((const int32_t *)(p.x[t] + 32 * thirty_two) + group);
+                PIN(x[t]); /* or clang uses its low half twice, and no SMLAL2 */
+            }
+            UNROLLED (v, p.vectors) {
+                const int8x16_t codes = (int8x16_t)weights_codes(p, thirty_two, group, v);
+                UNROLLED (t, p.tokens) {
+                    int16x8_t *sum = sums[t][v];
+                    int16x8_t low = g ? vmlal_s8(sum[0], vget_low_s8(codes), vget_low_s8(x[t]))
+                                      : vmull_s8(vget_low_s8(codes), vget_low_s8(x[t]));
+                    int16x8_t high = g ? vmlal_high_s8(sum[1], codes, x[t]) : vmull_high_s8(codes, x[t]);
+                    if (g == run - 1) {
+                        pairs[t][v][0] = turn ? vpadalq_s16(pairs[t][v][0], low) : vpaddlq_s16(low);
+                        pairs[t][v][1] = turn ? vpadalq_s16(pairs[t][v][1], high) : vpaddlq_s16(high);
+                        PIN(pairs[t][v][0]);
+                        PIN(pairs[t][v][1]);
+                    } else {
+                        PIN(low);
+                        PIN(high);
+                    }
+                    sum[0] = low;
+                    sum[1] = high;
+                }
+            }
+        }
+    }
+    UNROLLED (t, p.tokens)
+        UNROLLED (v, p.vectors)
+            dots[t][v] = (vi)vpaddq_s32(pairs[t][v][0], pairs[t][v][1]) + (p.f->offset ? bias[t]->whole : 0);
+}
+
+INLINE vi unpacked_codes(const struct fs_format *f, const uint8_t *block, int index, int v) {
+    return packed_field(f, block, CODES, index, v);
+}

@@ -1,0 +1,128 @@
+/* The fields of a block of integer weights as vectors of rows, from the packed bits (one token) or from
+ * an unpacked strip (more). The format's row and the tile's size are constants, so each use compiles to
+ * straight code for that format alone. */
+#include "kernels/llm/matmul/loops.h"
+
+enum {
+    MOST_TOKENS = 16,
+    MOST_VECTORS = (int)VECTORS_16 > (int)STRIP_VECTORS ? (int)VECTORS_16 : (int)STRIP_VECTORS
+};
+
+enum field { CODES, SUBSCALE, SUBMINIMUM_PAIR, SCALE, MINIMUM, FIELDS };
+
+INLINE int code_parts(const struct fs_format *f) { return fs_is_wide(f) ? WIDE_PARTS : 1; }
+
+INLINE int field_count(const struct fs_format *f, enum field field) {
+    int subs = f->sub ? (int)fs_subs(f) : 0;
+    return field == CODES             ? (int)f->block / 4 * code_parts(f)
+           : field == SUBSCALE        ? subs
+           : field == SUBMINIMUM_PAIR ? f->minimum * subs / 2
+           : field == SCALE           ? 1
+                                      : f->minimum;
+}
+
+/* An unpacked block is its fields in order, each as STRIP_VECTORS vectors. */
+INLINE int field_start(const struct fs_format *f, enum field field) {
+    return STRIP_VECTORS *
+           ((field > CODES) * field_count(f, CODES) + (field > SUBSCALE) * field_count(f, SUBSCALE) +
+            (field > SUBMINIMUM_PAIR) * field_count(f, SUBMINIMUM_PAIR) + (field > SCALE) +
+            (field > MINIMUM) * f->minimum);
+}
+
+/* One group of a plane, moved up to bit `to_bit` of each byte. */
+INLINE vu plane_group(const uint8_t *plane, unsigned bits, unsigned groups, unsigned group, unsigned to_bit) {
+    vu line = (vu)vi_load(plane + FS_LINE * fs_plane_line(bits, groups, group));
+    unsigned shift = fs_plane_shift(bits, groups, group);
+    if (BYTE_SHIFTS && shift + bits == 8 && !to_bit)
+        return (vu)((vu8)line >> shift);
+    line = shift >= to_bit ? line >> (shift - to_bit) : line << (to_bit - shift);
+    return line & fs_plane_mask(bits) << to_bit;
+}
+
+INLINE vu planes_group(const uint8_t *planes, unsigned bits, unsigned high_bits, unsigned groups,
+                       unsigned group) {
+    vu low = plane_group(planes, bits, groups, group, 0);
+    if (!high_bits)
+        return low;
+    return low | plane_group(planes + FS_LINE * fs_plane_lines(bits, groups), high_bits, groups, group, bits);
+}
+
+INLINE vi packed_codes(const struct fs_format *f, const uint8_t *lanes, int index) {
+    unsigned group = (unsigned)(index / code_parts(f));
+    vi codes = (vi)planes_group(lanes + fs_codes_offset(f, 0), f->bits, f->high_bits, 8, group);
+    if (f->table)
+        codes = (vi)((vi8)vi_look_up(f->table, codes) + (int8_t)f->offset);
+    return fs_is_wide(f) ? wide_part(codes, index % WIDE_PARTS) : codes;
+}
+
+/* The four sub codes of which number `index` is one. */
+INLINE vi packed_sub_codes(const struct fs_format *f, const uint8_t *lanes, int index) {
+    return (vi)planes_group(lanes, f->sub_bits, f->sub_high_bits, fs_sub_codes(f) / 4, (unsigned)index / 4);
+}
+
+INLINE vi packed_field(const struct fs_format *f, const uint8_t *block, enum field field, int index, int v) {
+    const uint8_t *lanes = block + 4 * LANES * v, *halves = block + 2 * LANES * v;
+    if (field == CODES)
+        return packed_codes(f, lanes, index);
+    if (field == SUBSCALE) {
+        vi four = packed_sub_codes(f, lanes, index);
+        return fs_is_wide(f) ? vi_byte(four, index % 4) - f->sub_offset
+                             : narrow_scale(four, index % 4, f->sub_offset);
+    }
+    if (field == SUBMINIMUM_PAIR) {
+        int even = (int)fs_subs(f) + 2 * index;
+        return vi_byte_pair(packed_sub_codes(f, lanes, even), even % 4, even % 4 + 1);
+    }
+    if (field == SCALE)
+        return (vi)(f->power_scale ? power_scale(vi_load_u16(halves + fs_scales_offset(f)))
+                                   : vf_load_f16(halves + fs_scales_offset(f)));
+    vf minimum = vf_load_f16(halves + fs_minimums_offset(f));
+    return (vi)(f->sub ? -minimum : minimum);
+}
+
+/* The product of one block with some tokens. All but the pointers are constants. */
+struct product {
+    const struct fs_format *f;
+    bool unpacked;
+    int tokens, vectors;
+    const void *weights;
+    const uint8_t *const *x; /* each token's activation block */
+    size_t prefetch;
+    const vi *subscales; /* [sub][vectors] */
+};
+
+INLINE vi weights_field(struct product p, enum field field, int index, int v) {
+    if (p.unpacked)
+        return ((const vi *)p.weights)[field_start(p.f, field) + index * STRIP_VECTORS + v];
+    return packed_field(p.f, p.weights, field, index, v);
+}
+
+/* `index` counts from code 32 * `thirty_two`. */
+INLINE vi weights_codes(struct product p, int thirty_two, int index, int v) {
+    if (p.unpacked)
+        return weights_field(p, CODES, thirty_two * 8 * code_parts(p.f) + index, v);
+    return packed_field(p.f, (const uint8_t *)p.weights + thirty_two * (ptrdiff_t)fs_thirty_two_bytes(p.f),
+                        CODES, index, v);
+}
+
+/* The groups that one dot takes: a sub-block, or half of one where int16 would overflow. That only
+ * happens to formats without an offset, whose bias is 0. */
+INLINE int dot_groups(const struct fs_format *f) {
+    int groups = (int)fs_sub_size(f) / 4;
+    return fs_is_wide(f) || groups <= DOT_STEPS(f->peak) ? groups : groups / 2;
+}
+
+/* A header in dots/ defines these two, with the instructions that it is named for.
+ *
+ * dot_of_groups sets dots[token][vector], for narrow_finish or as a whole int32 if the format is wide, to
+ * the dot product of dot_groups() groups from number `first` after code 32 * `thirty_two`.
+ * unpacked_codes gives vector `index` of 32 codes as an unpacked strip holds it. */
+#define DOT_PARAMETERS                                                                                       \
+    struct product p, int thirty_two, int first, const struct fs_bias *const bias[], vi dots[][MOST_VECTORS]
+INLINE void dot_of_groups(DOT_PARAMETERS);
+INLINE vi unpacked_codes(const struct fs_format *f, const uint8_t *block, int index, int v);
+
+/* Groups i and i + 4 are the two nibbles of one line, so packed ones are taken together. */
+INLINE int group_at_step(struct product p, int step) {
+    return !p.unpacked && dot_groups(p.f) == 8 ? step / 2 + step % 2 * 4 : step;
+}

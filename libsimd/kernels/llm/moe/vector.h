@@ -1,0 +1,55 @@
+#include "kernels/llm/moe/moe.h"
+#include "kernels/vector_math.h"
+
+/* A score that has been taken is NaN, which is neither the largest nor equal to it. */
+INLINE size_t first_largest(const float *ranks, size_t width) {
+    const vf most = largest_of(ranks, width);
+    vi to_end = {0};
+    EACH_VECTOR(width, vi found = (load_upto(ranks + i, left) == most) & lanes_below(left);
+                to_end = vi_max(to_end, found & ((int32_t)(width - i) - vi_lane_numbers())));
+    return width - (size_t)largest_int_lane(to_end)[0];
+}
+
+KERNEL void route(FS_KERNEL_PARAMETERS) {
+    const size_t width = args->width, chosen = fs_chosen(args);
+    float *ranks = scratch;
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *scores = fs_row(args->in[0], row);
+        fs_i32 *indices = fs_row(args->out, row);
+        fs_f32 *weights = (fs_f32 *)(indices + chosen);
+        EACH_VECTOR(
+            width,
+            store_upto(ranks + i, vf_max(load_upto(scores + i, left), vf_splat(-__builtin_inff())), left));
+        for (size_t n = 0; n < chosen; n++) {
+            const int32_t best = (int32_t)first_largest(ranks, width);
+            ranks[best] = __builtin_nanf("");
+            size_t place = n;
+            for (; place && indices[place - 1] > best; place--)
+                indices[place] = indices[place - 1];
+            indices[place] = best;
+        }
+        float total = 0;
+        for (size_t n = 0; n < chosen; n++)
+            total += weights[n] = scores[indices[n]];
+        if (args->value != 0)
+            EACH_VECTOR(chosen, store_upto(weights + i, load_upto(weights + i, left) / total, left));
+    }
+}
+
+INLINE vf weighted_sum(const fs_f32 *x, size_t width, const fs_f32 *weights, size_t chosen, ptrdiff_t left) {
+    vf sum = {0};
+    for (size_t n = 0; n < chosen; n++)
+        sum = vf_fma(load_upto(x + n * width, left), vf_splat(weights[n]), sum);
+    return sum;
+}
+
+KERNEL void combine(FS_KERNEL_PARAMETERS) {
+    const size_t width = args->width, chosen = fs_chosen(args);
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row), *weights = fs_row(args->in[1], row);
+        fs_f32 *y = fs_row(args->out, row);
+        EACH_VECTOR(width, store_upto(y + i, weighted_sum(x + i, width, weights, chosen, left), left));
+    }
+}
+
+#define MOE_KERNELS {"route", route}, {"combine", combine},

@@ -1,0 +1,139 @@
+/* Operations that turn one row into one row. `out` may be an input. */
+#include "base/elementary.h"
+#include "kernels/cap_scalar.h"
+
+static void add(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *a = fs_row(args->in[0], row), *b = fs_row(args->in[1], row);
+        fs_f32 *y = fs_row(args->out, row);
+        for (size_t i = 0; i < args->width; i++)
+            y[i] = a[i] + b[i];
+    }
+}
+
+static void gather(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++)
+        memcpy(fs_row(args->out, row), fs_row(args->in[0], fs_index(args->in[1], row)), 4 * args->width);
+}
+
+static void normalize(const fs_f32 *x, const fs_f32 *weight, fs_f32 *y, size_t width, float epsilon) {
+    float squares[16] = {0};
+    for (size_t i = 0; i < width; i++)
+        squares[i % 16] = fused(x[i], x[i], squares[i % 16]);
+    float inverse = 1 / __builtin_sqrtf(sum_of_lanes(squares) / (float)width + epsilon);
+    for (size_t i = 0; i < width; i++)
+        y[i] = x[i] * inverse * weight[i];
+}
+
+static void rmsnorm(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++)
+        normalize(fs_row(args->in[0], row), fs_row(args->in[1], row), fs_row(args->out, row), args->width,
+                  args->value);
+}
+
+static void rmsnorm_heads(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row), *weight = fs_row(args->in[1], row);
+        fs_f32 *y = fs_row(args->out, row);
+        for (size_t at = 0; at < args->heads * args->head_size; at += args->head_size)
+            normalize(x + at, weight + at, y + at, args->head_size, args->value);
+    }
+}
+
+/* The mean is taken off before squaring: a large one would cancel the variance away. */
+static void layernorm(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row), *weight = fs_row(args->in[1], row),
+                     *bias = fs_row(args->in[2], row);
+        fs_f32 *y = fs_row(args->out, row);
+        float sums[16] = {0}, squares[16] = {0};
+        for (size_t i = 0; i < args->width; i++)
+            sums[i % 16] += x[i];
+        float mean = sum_of_lanes(sums) / (float)args->width;
+        for (size_t i = 0; i < args->width; i++)
+            squares[i % 16] = fused(x[i] - mean, x[i] - mean, squares[i % 16]);
+        float inverse = 1 / __builtin_sqrtf(sum_of_lanes(squares) / (float)args->width + args->value);
+        for (size_t i = 0; i < args->width; i++)
+            y[i] = fused((x[i] - mean) * inverse, weight[i], bias[i]);
+    }
+}
+
+FS_INLINE float activate(bool tanh_form, float x) {
+    return x / (1 + exponential(tanh_form ? x * fused(x * x, FS_GELU_C3, FS_GELU_C1) : -x));
+}
+
+#define EACH_ELEMENT(name, result)                                                                           \
+    static void name(FS_KERNEL_PARAMETERS) {                                                                 \
+        for (size_t row = first; row < last; row++)                                                          \
+            for (size_t i = 0; i < args->width; i++) {                                                       \
+                const float x = ((const fs_f32 *)fs_row(args->in[0], row))[i];                               \
+                ((fs_f32 *)fs_row(args->out, row))[i] = result;                                              \
+            }                                                                                                \
+    }
+EACH_ELEMENT(gelu, activate(true, x))
+EACH_ELEMENT(scale, (x * args->value))
+EACH_ELEMENT(soft_cap, soft_capped(x, args->value))
+
+FS_INLINE void gate(bool tanh_form, const struct fs_args *args, size_t first, size_t last) {
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row), *up = fs_row(args->in[1], row);
+        fs_f32 *y = fs_row(args->out, row);
+        for (size_t i = 0; i < args->width; i++)
+            y[i] = activate(tanh_form, x[i]) * up[i];
+    }
+}
+
+static void silu_gate(FS_KERNEL_PARAMETERS) { gate(false, args, first, last); }
+static void gelu_gate(FS_KERNEL_PARAMETERS) { gate(true, args, first, last); }
+
+/* Writes width / 2 cosines, then as many sines, times `value`. One row of them serves every head of every layer. */
+static void angles(FS_KERNEL_PARAMETERS) {
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *frequencies = fs_row(args->in[1], row);
+        double position = *(const fs_i32 *)fs_row(args->in[0], row), sine, cosine;
+        fs_f32 *y = fs_row(args->out, row);
+        for (size_t i = 0; i < args->width / 2; i++) {
+            fs_sincos(position * frequencies[i], &sine, &cosine);
+            y[i] = (float)(cosine * args->value);
+            y[args->width / 2 + i] = (float)(sine * args->value);
+        }
+    }
+}
+
+FS_INLINE void rope(bool pairs, const struct fs_args *args, size_t first, size_t last) {
+    size_t half = args->width / 2;
+    for (size_t row = first; row < last; row++) {
+        const fs_f32 *x = fs_row(args->in[0], row), *cosine = fs_row(args->in[1], row), *sine = cosine + half;
+        fs_f32 *y = fs_row(args->out, row);
+        for (size_t head = 0; head < args->heads; head++, x += args->head_size, y += args->head_size) {
+            for (size_t i = 0; i < half; i++) {
+                size_t one = pairs ? 2 * i : i, other = pairs ? 2 * i + 1 : i + half;
+                float a = x[one], b = x[other];
+                y[one] = fused(a, cosine[i], b * -sine[i]);
+                y[other] = fused(b, cosine[i], a * sine[i]);
+            }
+            for (size_t i = args->width; i < args->head_size; i++)
+                y[i] = x[i];
+        }
+    }
+}
+
+static void rope_pairs(FS_KERNEL_PARAMETERS) { rope(true, args, first, last); }
+static void rope_halves(FS_KERNEL_PARAMETERS) { rope(false, args, first, last); }
+
+const struct fs_kernel_entry fs_rowwise_scalar[] = {
+    {"add", add},
+    {"gather", gather},
+    {"rmsnorm", rmsnorm},
+    {"silu_gate", silu_gate},
+    {"gelu_gate", gelu_gate},
+    {"angles", angles},
+    {"rope_pairs", rope_pairs},
+    {"rope_halves", rope_halves},
+    {"rmsnorm_heads", rmsnorm_heads},
+    {"layernorm", layernorm},
+    {"gelu", gelu},
+    {"scale", scale},
+    {"soft_cap", soft_cap},
+    {0},
+};

@@ -1,6 +1,0 @@
-#include "isa/dotprod.h"
-
-#include "kernels/matmul/dots/sdot.h"
-#include "kernels/matmul/integer.h"
-
-const struct fs_kernel_entry fs_matmul_dotprod[] = {INTEGER_MATMUL_KERNELS{0}};

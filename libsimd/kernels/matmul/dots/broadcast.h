@@ -1,3 +1,0 @@
-#include "kernels/matmul/dots/broadcast_steps.h"
-
-INLINE void dot_of_groups(DOT_PARAMETERS) { broadcast_dots(p, thirty_two, first, bias, dots); }

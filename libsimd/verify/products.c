@@ -1,0 +1,152 @@
+/* A case is a whole product, with the kernel on trial among scalar ones. Its oracle is the long accumulator
+ * alone, so the scalar kernels of the scheme are checked too. */
+#include "verify/products.h"
+
+#include "base/status.h"
+#include "verify/exact.h"
+#include "runtime/product.h"
+
+enum { GUARD = 0x7e, GUARD_BYTES = 24 };
+
+static const struct recipe {
+    const char *type, *out_type, *accuracy;
+    enum fs_mood mood;
+    size_t m, k, n; /* each is drawn from three quarters of this up to it */
+} recipes[] = {
+    {"float64", "float64", "exact", FS_TAME, 17, 40, 24},
+    {"int64", "int192", "exact", FS_EXTREME, 4, 30, 8},
+    {"float64", "float64", "exact", FS_WILD, 8, 12, 24},
+    {"float64", "float64", "fp64", FS_TAME, 5, 64, 8},
+    {"float64", "float64", "exact", FS_EXTREME, 5, 8, 48},
+    {"float64", "float64", "double-double", FS_TAME, 4, 20, 8},
+    {"float32", "float32", "exact", FS_WILD, 8, 12, 8},
+    {"int16", "int64", "exact", FS_EXTREME, 2, 1500, 2},
+    {"complex128", "complex128", "exact", FS_TAME, 3, 10, 4},
+    {"float64", "float64", "fp64", FS_WILD, 8, 8, 8},
+    {"float32", "float32", "exact", FS_EXTREME, 6, 8, 8},
+    {"float64", "float64", "double-double", FS_EXTREME, 6, 8, 8},
+    {"int32", "int64", "exact", FS_TAME, 6, 20, 8},
+};
+
+static size_t bytes_of(const char *type) {
+    return strstr(type, "192")   ? 24
+           : strstr(type, "128") ? 16
+           : strstr(type, "64")  ? 8
+           : strstr(type, "32")  ? 4
+                                 : 2;
+}
+
+static void draw_line(struct fs_case *c, const char *type, uint8_t *to, size_t terms) {
+    const size_t size = bytes_of(type);
+    if (type[0] == 'i')
+        for (size_t i = 0; i < terms; i++) {
+            const int64_t value = (int64_t)fs_random(&c->random) >> (c->theme.mood == FS_TAME ? 36 : 0);
+            memcpy(to + i * size, &value, size);
+        }
+    else if (size == sizeof(float))
+        fs_draw_floats(&c->random, c->theme.mood, (fs_f32 *)to, terms);
+    else
+        fs_draw_doubles(c, 0, to, terms * size);
+}
+
+/* Stores the lines or the terms side by side, at an odd address. `stage` has room for a line. */
+static fatsimd_factor draw_factor(struct fs_case *c, const char *type, size_t lines, size_t terms, bool is_b,
+                                  uint8_t *to, uint8_t *stage) {
+    const size_t size = bytes_of(type);
+    const bool by_line = fs_one_in(&c->random, 2);
+    const size_t line_stride = by_line ? terms * size : size, term_stride = by_line ? size : lines * size;
+    for (size_t line = 0; line < lines; line++) {
+        draw_line(c, type, stage, terms);
+        for (size_t term = 0; term < terms; term++)
+            memcpy(to + 1 + line * line_stride + term * term_stride, stage + term * size, size);
+    }
+    return (fatsimd_factor){to + 1, type, 0, (ptrdiff_t)(is_b ? term_stride : line_stride),
+                            (ptrdiff_t)(is_b ? line_stride : term_stride)};
+}
+
+/* The oracle, and then the subject. */
+struct pair {
+    fatsimd_product *products[2];
+    uint8_t *results[2];
+    size_t bytes;
+};
+
+static fatsimd_status run_pair(fatsimd_product_spec spec, const struct fs_operation *operation,
+                               enum fs_isa isa, struct pair *pair, uint64_t *calls) {
+    const char *format = strchr(operation->name, '.');
+    const bool direct = !strcmp(operation->name, "ozaki_direct");
+    const int threads = spec.threads;
+    for (int subject = 0; subject < 2; subject++) {
+        spec.substrate = subject == direct ? "direct" : format ? format + 1 : "int16";
+        spec.threads = subject ? threads : 1;
+        spec.out = memset(pair->results[subject], GUARD, pair->bytes);
+        spec.low = strcmp(spec.accuracy, "double-double") ? NULL : pair->results[subject] + pair->bytes / 2;
+        FS_TRY(fatsimd_product_create(&spec, &pair->products[subject]));
+        fatsimd_product *product = pair->products[subject];
+        FS_TRY(fs_prepare_product(product, true));
+        struct fs_product_stage *on_trial = product->stages;
+        while (subject && on_trial->operation != operation)
+            on_trial++;
+        on_trial->request = subject ? isa : FS_ISA_scalar;
+        FS_TRY(fatsimd_product_execute(product, 0));
+        *calls += subject && on_trial->tally.choice.effective == isa ? on_trial->tally.calls : 0;
+    }
+    return FATSIMD_OK;
+}
+
+static fatsimd_status compare(const fatsimd_product_spec *spec, const struct recipe *recipe,
+                              const struct pair *pair) {
+    const fatsimd_product *oracle = pair->products[0], *subject = pair->products[1];
+    for (size_t at = 0; at < pair->bytes; at++)
+        if (pair->results[0][at] != pair->results[1][at])
+            return FS_FAIL(FATSIMD_MISMATCH, "row %zu, byte %zu is 0x%02x, but the reference has 0x%02x",
+                           at / spec->out_stride, at % spec->out_stride, pair->results[1][at],
+                           pair->results[0][at]);
+    if (memcmp(oracle->lines.data, subject->lines.data, oracle->lines_bytes))
+        return FS_FAIL(FATSIMD_MISMATCH, "the lines' units and norms are not the reference's");
+    /* A kernel that left all to the long accumulator would give the right bits too. */
+    if (recipe->mood == FS_TAME && 4 * subject->counts.findings.redone > spec->m * spec->n)
+        return FS_FAIL(FATSIMD_MISMATCH, "it left too many ordinary elements to the long accumulator");
+    return FATSIMD_OK;
+}
+
+static size_t draw_size(struct fs_case *c, size_t most) {
+    return fs_between(&c->random, most - most / 4, most);
+}
+
+fatsimd_status fs_try_product(const struct fs_operation *operation, enum fs_isa isa, uint64_t seed,
+                              size_t number, uint64_t *digest, uint64_t *calls) {
+    const struct recipe *recipe = &recipes[number % FS_COUNT(recipes)];
+    struct fs_case c = {.random = seed, .theme.mood = recipe->mood};
+    c.random = fs_random(&c.random) ^ number;
+    fatsimd_product_spec spec = {.size = sizeof spec,
+                                 .out_type = recipe->out_type,
+                                 .accuracy = recipe->accuracy,
+                                 .isa = "scalar",
+                                 .threads = number % 2 ? 3 : 1};
+    spec.m = draw_size(&c, recipe->m);
+    spec.k = draw_size(&c, recipe->k);
+    spec.n = draw_size(&c, recipe->n);
+    spec.out_stride = spec.n * bytes_of(recipe->out_type) + GUARD_BYTES;
+
+    const size_t line_bytes = spec.k * bytes_of(recipe->type);
+    struct pair pair = {.bytes = 2 * spec.m * spec.out_stride};
+    uint8_t *memory = fs_allocate(2 * pair.bytes + (1 + spec.m + spec.n) * line_bytes + 1, "a test case");
+    if (!memory)
+        return FATSIMD_NO_MEMORY;
+    pair.results[0] = memory, pair.results[1] = memory + pair.bytes;
+    uint8_t *stage = memory + 2 * pair.bytes;
+    spec.a = draw_factor(&c, recipe->type, spec.m, spec.k, false, stage + line_bytes, stage);
+    spec.b = draw_factor(&c, recipe->type, spec.n, spec.k, true, stage + (1 + spec.m) * line_bytes, stage);
+
+    fatsimd_status status = run_pair(spec, operation, isa, &pair, calls);
+    if (!status && !(status = compare(&spec, recipe, &pair)))
+        fs_absorb(digest, pair.results[1], pair.bytes);
+    fatsimd_product_destroy(pair.products[0]);
+    fatsimd_product_destroy(pair.products[1]);
+    fs_free(memory);
+    if (!status)
+        return FATSIMD_OK;
+    return FS_FAIL(status, "case %zu (%zu x %zu x %zu of %s, %s): %s", number, spec.m, spec.k, spec.n,
+                   recipe->type, recipe->accuracy, fatsimd_error());
+}

@@ -1,0 +1,107 @@
+/* Executes a case through the public plan interface, as a user's program would. */
+#include "base/sanitizers.h"
+#include "base/status.h"
+#include "verify/case.h"
+#include "runtime/run.h"
+
+/* A read past a row may leave no trace in the results, yet fault at the end of a user's buffer. */
+#if FS_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#define FORBID(data, bytes) __asan_poison_memory_region(data, bytes)
+#define ALLOW(data, bytes) __asan_unpoison_memory_region(data, bytes)
+#else
+#define FORBID(data, bytes) ((void)0)
+#define ALLOW(data, bytes) ((void)0)
+#endif
+
+struct handles {
+    fatsimd_plan *plan;
+    fatsimd_run *run;
+};
+
+static fatsimd_status declare(fatsimd_plan *plan, const struct fs_operand *operand,
+                              fatsimd_operand *declared) {
+    return operand->present ? fatsimd_plan_external(plan, operand->bytes, &declared->buffer) : FATSIMD_OK;
+}
+
+static fatsimd_status bind_rows(fatsimd_run *run, fatsimd_operand declared, const struct fs_operand *operand,
+                                uint8_t *image) {
+    if (!operand->present)
+        return FATSIMD_OK;
+    size_t bytes = operand->rows ? (operand->rows - 1) * operand->stride + operand->bytes : 0;
+    for (size_t row = 0; row < operand->rows; row++)
+        ALLOW(image + operand->start + row * operand->stride, operand->bytes);
+    return fatsimd_run_bind(run, declared.buffer, image + operand->start, bytes, operand->stride);
+}
+
+static uint64_t calls_of_kernel(const fatsimd_run *run, const struct fs_trial *trial) {
+    uint64_t calls = 0;
+    for (size_t i = 0; i < run->plan->step_count; i++)
+        for (int shape = 0; shape < FS_SHAPE_CLASSES; shape++)
+            if (run->plan->steps[i].operation == trial->operation)
+                calls += run->states[i].tallies[shape][trial->isa].calls;
+    return calls;
+}
+
+static fatsimd_status execute(const struct fs_case *c, const struct fs_call *call, fatsimd_cache *cache,
+                              struct fs_trial *trial, struct handles *made) {
+    /* Of "store" and "attention", the one that is not on trial stays scalar, so that blame is clear. */
+    const bool on_trial = (call == &c->store) == !strncmp(trial->operation->name, "store.", 6);
+    fatsimd_op op = call->op;
+    op.size = sizeof op;
+    op.matrix = c->matrix;
+    op.vector_isa = op.tile_isa = fs_isa_name(on_trial ? trial->isa : FS_ISA_scalar);
+
+    FS_TRY(fatsimd_plan_create(call->rows, &made->plan));
+    for (int i = 0; i < FS_INPUTS; i++)
+        FS_TRY(declare(made->plan, &call->in[i], &op.in[i]));
+    if (call->in_place)
+        op.out = op.in[call->in_place - call->in];
+    else
+        FS_TRY(declare(made->plan, &call->out, &op.out));
+    FS_TRY(fatsimd_plan_add(made->plan, &op));
+
+    FS_TRY(fatsimd_run_create(made->plan, trial->threads, &made->run));
+    for (int i = 0; i < FS_INPUTS; i++)
+        FS_TRY(bind_rows(made->run, op.in[i], &call->in[i], trial->image));
+    FS_TRY(bind_rows(made->run, op.out, &call->out, trial->image));
+    if (cache)
+        FS_TRY(fatsimd_run_bind_cache(made->run, cache));
+    FS_TRY(fatsimd_run_execute(made->run, call->rows, 0));
+    trial->calls += calls_of_kernel(made->run, trial);
+    return FATSIMD_OK;
+}
+
+static fatsimd_status make_call(const struct fs_case *c, const struct fs_call *call, fatsimd_cache *cache,
+                                struct fs_trial *trial) {
+    struct handles made = {0};
+    FORBID(trial->image, c->image_bytes);
+    fatsimd_status status = execute(c, call, cache, trial, &made);
+    ALLOW(trial->image, c->image_bytes);
+    fatsimd_run_destroy(made.run);
+    fatsimd_plan_destroy(made.plan);
+    return status;
+}
+
+static fatsimd_status fill_cache(const struct fs_case *c, struct fs_trial *trial, fatsimd_cache **cache) {
+    const fatsimd_op *op = &c->store.op;
+    size_t kv_heads[2] = {1, 1}, head_size[2] = {32, 32};
+    kv_heads[op->layer] = op->kv_heads;
+    head_size[op->layer] = op->head_size;
+    const fatsimd_cache_shape shape = {sizeof shape,  op->format, c->sequences, c->context,
+                                       op->layer + 1, kv_heads,   head_size};
+    FS_TRY(fatsimd_cache_create(&shape, cache));
+    for (size_t sequence = 0; sequence < c->sequences; sequence++)
+        FS_TRY(fatsimd_cache_resize(*cache, sequence, c->context));
+    return make_call(c, &c->store, *cache, trial);
+}
+
+fatsimd_status fs_run_trial(const struct fs_case *c, struct fs_trial *trial) {
+    fatsimd_cache *cache = NULL;
+    memcpy(trial->image, c->image, c->image_bytes);
+    fatsimd_status status = c->context ? fill_cache(c, trial, &cache) : FATSIMD_OK;
+    if (!status)
+        status = make_call(c, &c->call, cache, trial);
+    fatsimd_cache_destroy(cache);
+    return status;
+}

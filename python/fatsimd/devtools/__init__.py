@@ -1,0 +1,1 @@
+"""The tools that check the promises: verify, bench, the release gate, tme and the GPU check."""

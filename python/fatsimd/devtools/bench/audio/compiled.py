@@ -1,0 +1,121 @@
+"""The peers in C and Faust. Each is a process of its own, since -ffast-math changes a process's
+floating-point mode. A design's numbers are put in front of its source, as constants."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fatsimd._errors import Error
+from fatsimd.core import caches
+from fatsimd.core.statistics import percentile
+from fatsimd.devtools.bench.audio.designs import Design
+from fatsimd.devtools.bench.audio.sides import Side, Sides
+from fatsimd.devtools.bench.audio.targets import FAUST, PLAIN
+from fatsimd.devtools.bench.report import new_report
+
+_TUNED = "C -O3 native"
+_PROGRAMS = Path(__file__).parent / "programs"
+_FAST = "-O3 -march=native -ffast-math"
+_FAUST_TRIAL = "-scal", "-vec -vs 32", "-vec -lv 1 -vs 256"
+_SCALAR_ONLY = "synthesizer"  # whose vector forms take a C compiler minutes each, and are slower
+
+
+class _Absent(Exception):
+    pass
+
+
+def _output(*command: object) -> str:
+    words = list(map(str, command))
+    if not shutil.which(words[0]):
+        raise _Absent(f"{words[0]} is not installed")
+    done = subprocess.run(words, capture_output=True, errors="replace", check=False)
+    if done.returncode:
+        raise _Absent(f"{Path(words[0]).name} failed ({done.stderr.strip()[:200] or done.returncode})")
+    return done.stdout
+
+
+def _c_source(name: str, design: Design) -> str:
+    lines = []
+    for key, value in design.items():
+        if isinstance(value, int):
+            lines.append(f"enum {{ {key} = {value} }};")
+        else:
+            numbers = ", ".join(map(repr, np.ravel(value).tolist()))
+            lines.append(f"static const float {key}{'[]' * value.ndim} = {{{numbers}}};")
+    return "\n".join([*lines, (_PROGRAMS / f"{name}.c").read_text("utf-8")])
+
+
+def _faust_source(name: str, design: Design) -> str:
+    lines = ['import("stdfaust.lib");']
+    for key, value in design.items():
+        if np.ndim(value):
+            lines += [f"{key}({index}) = {each!r};" for index, each in enumerate(value.tolist())]
+        else:
+            lines.append(f"{key} = {np.asarray(value).item()!r};")
+    return "\n".join([*lines, (_PROGRAMS / f"{name}.dsp").read_text("utf-8")])
+
+
+def _build(source: str, flags: str, faust_flags: str = "", name: str = "cc") -> Path:
+    """The executable, which is kept in the cache."""
+    chosen = os.environ.get("CC", "") if name == "cc" else ""
+    compiler = shlex.split(chosen, posix=os.name == "posix") or [name]
+    main, glue = ((_PROGRAMS / file).read_text("utf-8") for file in ("main.c", "faust.c"))
+    tools = _output(*compiler, "--version"), faust_flags and _output("faust", "--version")
+    identity = source, main, glue, compiler, flags, faust_flags, tools, new_report()["machine"]["cpu"]
+    kept = caches.cache_folder() / "bench" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:32]}.exe"
+    if kept.exists():
+        return kept
+    try:
+        kept.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
+            text, built = Path(folder, "peer.c"), Path(folder, kept.name)
+            if faust_flags:
+                text.with_suffix(".dsp").write_text(source, "utf-8")
+                made = _output(
+                    "faust", "-lang", "c", "-light", *faust_flags.split(), text.with_suffix(".dsp")
+                )
+                source = made + glue
+            text.write_text(source, "utf-8")
+            _output(*compiler, *flags.split(), text, _PROGRAMS / "main.c", "-o", built, "-lm")
+            return built.replace(kept)
+    except OSError as error:
+        raise Error(f"{kept.parent}: the peers cannot be built there ({error}); set FATSIMD_CACHE") from None
+
+
+def sides(name: str, design: Design, audio: Any, outputs: int, folder: Path, seconds: float) -> Sides:
+    """`audio` is [frames, channels], with no channels for a generator. A trial's turn takes `seconds`."""
+    (folder / "in").write_bytes(audio.T.tobytes())
+
+    def run(executable: Path, seconds: float) -> float:
+        printed = _output(executable, audio.shape[1], len(audio), seconds, folder / "in", folder / "out")
+        return percentile(list(map(float, printed.split())), 50)
+
+    def side(executable: Path, note: str = "") -> Side:
+        run(executable, 0)
+        output = np.fromfile(folder / "out", np.float32).reshape(2, -1)[:outputs].T
+        return Side(lambda seconds: run(executable, seconds), output, note)
+
+    def faust() -> Side:
+        built = {
+            f"{flags}, {compiler}": _build(_faust_source(name, design), _FAST, flags, compiler)
+            for compiler in ("cc", "clang")
+            if compiler == "cc" or shutil.which(compiler)
+            for flags in (_FAUST_TRIAL[:1] if name == _SCALAR_ONLY else _FAUST_TRIAL)
+        }
+        best = min(built, key=lambda how: run(built[how], seconds))
+        return side(built[best], best)
+
+    found: Sides = {}
+    for label, flags in (PLAIN, "-O2"), (_TUNED, _FAST), (FAUST, ""):
+        try:
+            found[label] = side(_build(_c_source(name, design), flags)) if flags else faust()
+        except _Absent as reason:
+            found[label] = str(reason)
+    return found

@@ -1,0 +1,78 @@
+"""Workloads for the audio kernels, which no plan reaches: for each a small program that calls it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fatsimd import dsp
+from fatsimd.core.planner import WORD
+from fatsimd.devtools.bench.workloads import Target, Workload
+from fatsimd.dsp import plans, signals
+from fatsimd.dsp.library import recurrences
+from fatsimd.dsp.passes.options import Options
+
+_FRAMES = 1024
+_SECTION = 0.2, 0.4, 0.2, -0.4, 0.2
+
+
+def _folded(x: dsp.Signal) -> dsp.Signal:
+    y = dsp.feedback(x.lanes)
+    return y.define(abs(x - 0.5 * dsp.delay(y)))
+
+
+# The input's channels, and the program.
+_PROGRAMS: dict[str, tuple[int, Callable[[dsp.Signal], dsp.Signal]]] = {
+    "map": (32, lambda x: x * x),
+    "interpret": (32, _folded),
+    "onepole": (32, lambda x: dsp.onepole(x, 0.5)),
+    "follower": (32, lambda x: dsp.follower(x, 0.5, 0.9)),
+    "biquad": (32, lambda x: dsp.biquad(x, *_SECTION)),
+    "svf": (32, lambda x: recurrences.state_variable(x, 0.8, 0.15, 0.03)[0]),
+    "ladder": (32, lambda x: recurrences.four_poles(x, 0.2, 0.8, 1, 0.99)),
+    "phasor": (32, dsp.phasor),
+    "saw": (32, dsp.saw),
+    "cascade": (2, lambda x: functools.reduce(lambda y, _: dsp.biquad(y, *_SECTION), range(4), x)),
+    "sum": (32, dsp.sum),
+    "spread": (1, lambda x: dsp.signal(x, 32)),
+    **dict.fromkeys(("weave", "unweave"), (8, lambda x: dsp.each(abs, x))),
+    "shuffle": (8, lambda x: x[::-1]),
+    "lookup": (32, lambda x: dsp.table(np.arange(256), 255 * x)),
+    "tap": (2, lambda x: signals.apply("tap", x, 100 * x, attr=(0, 100))),
+    "write": (2, lambda x: dsp.delay(x, 100)),
+    "noise": (32, lambda x: dsp.noise(0, 32)),
+    "fir": (1, lambda x: dsp.convolve(x, np.ones(64))),
+    "convolve": (1, lambda x: dsp.convolve(x, np.ones(512))),
+    **dict.fromkeys(("take", "give"), (32, lambda x: x)),
+    "guard": (32, lambda x: dsp.select(x > 1, dsp.tanh(x), 0)),
+}
+
+
+class _Blocks:
+    def __init__(self, plan: plans.Plan, isa: str) -> None:
+        self._stream = dsp.Stream(plan, 1, profile=True, isa=isa)
+        self._block = np.random.default_rng(0).random((_FRAMES, plan.graph.channels), np.float32)
+
+    def reset(self, timed: bool) -> None:
+        self._stream.reset()
+
+    def execute(self, rows: int) -> None:
+        self._stream.process(self._block)
+
+    def report(self) -> dict[str, Any]:
+        return self._stream.receipt
+
+
+@functools.cache
+def _plan(kernel: str) -> plans.Plan:
+    channels, function = _PROGRAMS[kernel]
+    return plans.make_plan(signals.trace(function, 48_000, channels)[0], Options())
+
+
+def audio_kernel(target: Target) -> Workload:
+    """The work is the bytes of the kernel's widest signal."""
+    plan = _plan(kernel := target.op.removeprefix("dsp_"))
+    (lanes,) = (step.width for steps in plan.image.steps[1:] for step in steps if step.kernel == kernel)
+    shape = f"{_FRAMES} frames of {lanes} lanes"
+    return Workload("auxiliary", [_Blocks(plan, target.isa)], 1, WORD * _FRAMES * lanes, "cache", shape)

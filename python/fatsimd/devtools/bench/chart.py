@@ -1,0 +1,127 @@
+"""A report as one SVG of bar charts."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fatsimd.devtools.bench.markdown import describe_machine, describe_test, number
+from fatsimd.devtools.bench.report import Record, spread
+from fatsimd.devtools.bench.summary import BETTER_PEER, tests_of
+from fatsimd.devtools.svg import COLOURS, document, text
+
+_PANEL, _MARGIN, _LABELS, _BARS, _BAR, _GAP = 450, 16, 160, 170, 11, 9
+
+
+class _Group(NamedTuple):
+    label: str
+    bars: dict[str, Record]  # spreads, by series
+    note: str = ""
+
+
+class _Panel(NamedTuple):
+    title: str
+    subtitle: str
+    groups: list[_Group]
+
+
+def render_chart(report: Record) -> str | None:
+    """The models' speeds; failing those the kernels', or the start-up. None if the report has none."""
+    panels = _model_panels(report) or _kernel_panels(report) or _startup_panels(report)
+    if not panels:
+        return None
+    series = dict.fromkeys(name for panel in panels for group in panel.groups for name in group.bars)
+    colours = {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(series)}
+    parts, left = [], _MARGIN
+    for name, colour in colours.items():
+        parts += [
+            f'<rect x="{left}" y="16" width="11" height="11" fill="{colour}"/>',
+            text(left + 16, 26, name),
+        ]
+        left += 32 + 7 * len(name)
+    top = 58
+    for first in range(0, len(panels), 2):
+        row = panels[first : first + 2]
+        for column, panel in enumerate(row):
+            parts += _draw(panel, _MARGIN + column * _PANEL, top, colours)
+        top += 48 + max(sum(_BAR * len(group.bars) + _GAP for group in panel.groups) for panel in row)
+    parts.append(
+        text(_MARGIN, top - 6, f"{describe_machine(report)}. Bars are medians; lines span the samples.")
+    )
+    return document("; ".join(panel.title for panel in panels), 2 * (_PANEL + _MARGIN), top + 10, parts)
+
+
+def _model_panels(report: Record) -> list[_Panel]:
+    groups: defaultdict[tuple[int, str, int], list[_Group]] = defaultdict(list)
+    cases = iter(report["summary"]["cases"])
+    for model, name, test in tests_of(report):
+        bars = {"fatsimd": test["tokens_per_second"]}
+        for label, peer in test["peers"].items():
+            if peer["seconds"]:
+                bars[label] = spread([test["tokens"] / seconds for seconds in peer["seconds"]])
+        ratios = next(cases)["ratios"].values() if test["peers"] else ()
+        note = f"{min(each['ratio'] for each in ratios):.2f}×" if ratios else ""
+        label = f"{model['model'][-14:]}, {model['threads']} thread{'s' * (model['threads'] > 1)}"
+        groups[model["depth"], name, test["tokens"]].append(_Group(label, bars, note))
+    panels = []
+    for depth, name, tokens in sorted(groups, key=lambda key: key[0]):
+        means = [
+            m
+            for m in report["summary"]["means"]
+            if (m["depth"], m["test"], m["tokens"]) == (depth, name, tokens)
+        ]
+        mean = min(means, key=lambda m: (m["against"] != BETTER_PEER, m["ratio"]), default=None)
+        subtitle = "Tokens per second" + (
+            f". Geometric mean {mean['ratio']:.2f}× {mean['against']}" if mean else ""
+        )
+        panels.append(_Panel(describe_test(name, tokens, depth), subtitle, groups[depth, name, tokens]))
+    return panels
+
+
+def _kernel_panels(report: Record) -> list[_Panel]:
+    groups: defaultdict[tuple[str, int, str], dict[str, _Group]] = defaultdict(dict)
+    for row in report["kernels"]:
+        if row["per_second"] and row["kernel"].startswith("matmul."):
+            operation, _, isa = row["kernel"].rpartition(".")
+            found = groups[row["group"], row["threads"], row["unit"]].setdefault(
+                operation, _Group(operation, {})
+            )
+            found.bars[isa] = spread([rate / 1e9 for rate in row["per_second"]["samples"]])
+    return [
+        _Panel(
+            f"{group.capitalize()}, {threads} thread{'s' * (threads > 1)}", f"G{unit}/s", list(found.values())
+        )
+        for (group, threads, unit), found in groups.items()
+    ]
+
+
+def _startup_panels(report: Record) -> list[_Panel]:
+    panels = []
+    for state in ("warm", "cold"):
+        groups = []
+        for row in report["startup"]:
+            sides = {"fatsimd": row, **row["peers"]}
+            if bars := {label: spread(side[state]) for label, side in sides.items() if side[state]}:
+                groups.append(_Group(row["model"][-22:], bars))
+        if groups:
+            panels.append(_Panel(f"Process start to first token, {state}", "Seconds; less is better", groups))
+    return panels
+
+
+def _draw(panel: _Panel, left: int, top: int, colours: dict[str, str]) -> Iterator[str]:
+    yield text(left, top, panel.title, 'class="title"')
+    yield text(left, top + 16, panel.subtitle)
+    scale = _BARS / max(bar["most"] for group in panel.groups for bar in group.bars.values())
+    axis, y = left + _LABELS, top + 28
+    for group in panel.groups:
+        middle = y + _BAR * len(group.bars) // 2 + 3
+        yield text(axis - 6, middle, group.label, 'text-anchor="end"')
+        if group.note:
+            yield text(axis + _BARS + 48, middle, group.note, 'class="strong"')
+        for name, bar in group.bars.items():
+            least, median, most = (scale * bar[key] for key in ("least", "median", "most"))
+            size = f'width="{median:.1f}" height="{_BAR - 1}"'
+            yield f'<rect x="{axis}" y="{y}" {size} fill="{colours[name]}"/>'
+            yield f'<path class="range" d="M{axis + least:.1f} {y + _BAR // 2}H{axis + most:.1f}"/>'
+            yield text(axis + round(most) + 4, y + _BAR - 2, number(bar["median"]))
+            y += _BAR
+        y += _GAP

@@ -1,0 +1,123 @@
+"""Times every usable kernel by the library's own counters, which also prove that it is the one that ran."""
+
+import itertools
+import time
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from fatsimd import _native
+from fatsimd._errors import ArgumentError
+from fatsimd.core.receipt import unknown
+from fatsimd.devtools.bench import limits as machine
+from fatsimd.devtools.bench import workloads
+from fatsimd.devtools.bench.product_stages import product_stage
+from fatsimd.devtools.bench.report import Record, spread
+from fatsimd.devtools.bench.settings import Settings
+from fatsimd.devtools.bench.workloads import WIDTH, Target, Workload
+from fatsimd.tuning.settings import BY_REQUEST
+
+_ROWS = 4096
+
+
+def chosen_kernels(patterns: Sequence[str]) -> list[Record]:
+    usable = [kernel for kernel in _native.info()["kernels"] if kernel["usable"]]
+    for pattern in patterns:
+        if not any(fnmatchcase(kernel["name"], pattern) for kernel in usable):
+            raise ArgumentError(
+                f"no usable kernel's name matches {pattern!r}; they look like {usable[0]['name']}"
+            )
+    return [kernel for kernel in usable if any(fnmatchcase(kernel["name"], each) for each in patterns)]
+
+
+def measure_kernels(settings: Settings, threads: Sequence[int]) -> Iterator[Record]:
+    for (op, format), variants in itertools.groupby(
+        chosen_kernels(settings.kernels), lambda kernel: (kernel["op"], kernel["format"] or "")
+    ):
+        names = {kernel["isa"]: kernel["name"] for kernel in variants}
+        # A model gives such small operations to one thread, or a row to each.
+        counts = threads if op in ("matmul", "attention") else [1]
+        for count in counts:
+            streamed: list[_native.Matrix] = []
+            if op == "matmul":
+                streamed, cold, warm = _pack(format, count)
+                for group, rates in (("packing, cold", cold), ("packing, warm", warm)):
+                    shape = f"{len(streamed)} of {streamed[0].rows} x {WIDTH}"
+                    yield _row(f"pack.{format}", count, group, shape) | _rate(rates, "memory")
+            for isa, name in names.items():
+                found = _workloads(Target(op, format, isa, count), streamed)
+                if not found:
+                    yield _row(name, count, "auxiliary", "") | unknown("per_second", "it has no workload")
+                for workload in found:
+                    row = _row(name, count, workload.group, workload.shape)
+                    if rates := sample_rates(name, workload, settings.repetitions, settings.seconds):
+                        yield row | _rate(rates, workload.limit)
+                    else:
+                        yield row | unknown(
+                            "per_second", "the counters show that its workload never called it"
+                        )
+
+
+def _workloads(target: Target, streamed: list[_native.Matrix]) -> list[Workload]:
+    slow = target.isa == "scalar"
+    if target.op == "matmul":
+        rows, tokens = (64, 16) if slow else (WIDTH, 384)
+        prefill = workloads.product(target, [workloads.filled_matrix(target.format, rows)], tokens)
+        # A request for such a set gets another kernel when there is one row.
+        return [prefill] if target.isa in BY_REQUEST else [workloads.product(target, streamed, 1), prefill]
+    if target.op == "attention":
+        return [workloads.attention(target, tokens) for tokens in (1, 4 if slow else 64)]
+    if target.op.startswith("dsp_"):
+        from fatsimd.devtools.bench.audio_kernels import audio_kernel  # it needs NumPy
+
+        return [audio_kernel(target)]
+    if target.op.startswith("ozaki_"):
+        return [product_stage(target)]
+    return [workloads.AUXILIARY[target.op](target)] if target.op in workloads.AUXILIARY else []
+
+
+def sample_rates(kernel: str, workload: Workload, repetitions: int, seconds: float) -> list[float]:
+    """Work per second. A first sample warms up and is dropped. Empty if the kernel was not called."""
+    turns, rates = itertools.cycle(workload.runs), []
+    for _ in range(repetitions + 1):
+        for run in workload.runs:
+            run.reset(timed=True)
+        executions, end = 0, time.perf_counter() + seconds
+        while not executions or time.perf_counter() < end:
+            next(turns).execute(workload.rows)
+            executions += 1
+        lines = [
+            line for run in workload.runs for line in run.report()["kernels"] if line["effective"] == kernel
+        ]
+        if not lines:
+            return []
+        rates.append(1e9 * executions * workload.work / max(sum(line["nanoseconds"] for line in lines), 1))
+    return rates[1:]
+
+
+def _pack(format: str, threads: int) -> tuple[list[_native.Matrix], list[float], list[float]]:
+    """Matrices that together overflow the caches, and how fast each was packed: into new memory, whose
+    pages the system must first provide, and then again into the same."""
+    row_bytes, total = _native.row_bytes(format, WIDTH), machine.streamed_bytes()
+    rows = min(_ROWS, total // row_bytes)
+    count = -(-total // (rows * row_bytes))
+    source = memoryview(workloads.stored_rows(format, count * rows))
+    matrices = [_native.Matrix(format, rows, WIDTH) for _ in range(count)]
+
+    def fill(index: int) -> float:
+        start = time.perf_counter()
+        matrices[index].fill(0, rows, format, source[index * rows * row_bytes :], threads)
+        return rows * row_bytes / (time.perf_counter() - start)
+
+    return matrices, [fill(index) for index in range(count)], [fill(index) for index in range(count)]
+
+
+def _row(kernel: str, threads: int, group: str, shape: str) -> Record:
+    return {"kernel": kernel, "threads": threads, "group": group, "shape": shape}
+
+
+def _rate(rates: list[float], limit: str) -> Record:
+    return {
+        "unit": "B" if limit in ("memory", "cache") else "MAC",
+        "per_second": spread(rates),
+        "limit": limit,
+    }

@@ -1,0 +1,201 @@
+"""Drives a `llama-bench`, of llama.cpp or of ik_llama.cpp. Its help says which options it has."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from fatsimd._errors import ArgumentError, Error
+from fatsimd.devtools.bench.report import Record
+
+WARM_UP_TOKENS = 16
+# A trial is short and noisy, so the usual best flags stay unless others are clearly faster.
+_CLEAR_GAIN = 1.05
+_NEEDED_OPTIONS = {"-m", "-p", "-n", "-t", "-r", "-o"}
+_OUR_OPTIONS = re.compile(r"-([mpntdro]|pg|gp)|--(model|n-prompt|n-gen|n-depth|threads|repetitions|output)")
+
+
+class PeerError(Error):
+    """A peer failed, or printed no result."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    label: str
+    program: str
+    flags: tuple[str, ...]  # the user's; none leaves them to a trial
+    options: frozenset[str]
+
+
+class Test(NamedTuple):
+    name: str  # "prompt" or "generation"
+    tokens: int
+
+
+class Job(NamedTuple):
+    model: Path
+    threads: int
+    depth: int
+    kv_cache: str = "f16"
+
+
+def parse_peers(texts: Iterable[str], are_servers: bool = False) -> tuple[Peer, ...]:
+    """Each text is "[LABEL=]PROGRAM [FLAGS]"."""
+    peers: list[Peer] = []
+    for text in texts:
+        peer = _parse_server(text) if are_servers else _parse(text)
+        if any(other.label == peer.label for other in peers):
+            peer = replace(peer, label=f"{peer.label}-{len(peers) + 1}")
+        peers.append(peer)
+    return tuple(peers)
+
+
+def _split(text: str, option: str, wanted: str) -> tuple[str, str, list[str]]:
+    """The label, the program's path, and the words as they were given."""
+    label, words = "", [text]
+    if not shutil.which(text):
+        if labelled := re.fullmatch(r"([\w.+-]+)=(.*)", text):
+            label, text = labelled.groups()
+        try:
+            words = [text] if shutil.which(text) else shlex.split(text, posix=os.name == "posix") or [""]
+        except ValueError as error:
+            raise ArgumentError(f"{option} {text}: {error}") from None
+    program = shutil.which(Path(words[0]).expanduser() if words[0][:1] == "~" else words[0])
+    if not program:
+        raise ArgumentError(f"{option} {words[0]}: is not a program that can be run; give {wanted}'s path")
+    if label == "fatsimd":
+        raise ArgumentError(f"{option}: the label fatsimd is taken; choose another")
+    return label, os.fspath(program), words
+
+
+def _parse_server(text: str) -> Peer:
+    label, program, words = _split(text, "--peer-server", "llama-server")
+    return Peer(label or "llama-server", program, tuple(words[1:]), frozenset())
+
+
+def _parse(text: str) -> Peer:
+    label, program, words = _split(text, "--peer", "llama-bench")
+    flags = words[1:]
+    for flag in filter(_OUR_OPTIONS.fullmatch, flags):
+        raise ArgumentError(f"--peer: {flag} is set by `fatsimd bench`, so that both sides do the same work")
+    done = _call([program, "--help"])
+    options = frozenset(re.findall(r"(?<![\w-])--?[a-z][\w-]*", done.stdout + done.stderr))
+    if not options >= _NEEDED_OPTIONS:
+        first_words = done.stderr.strip().partition("\n")[0][:160]  # such as a library that it lacks
+        raise ArgumentError(
+            f"--peer {words[0]}: does not answer --help as llama-bench does"
+            + (f" ({first_words})" if first_words else "")
+            + "; give llama-bench's path"
+        )
+    label = label or ("ik_llama.cpp" if "-rtr" in options else "llama.cpp")
+    return Peer(label, program, tuple(flags), options)
+
+
+def _call(command: Sequence[str]) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+    )
+
+
+def without_folders(text: str) -> str:
+    """Reports are published, and a machine's paths are of no use to their readers."""
+    return re.sub(r"(?<![\w.])(?:[A-Za-z]:)?[/\\](?:[^\s/\\]+[/\\])+", "", text)
+
+
+def lack(peer: Peer, test: Test, depth: int) -> str | None:
+    """Why the peer cannot do the test, if it cannot."""
+    if not depth or "-d" in peer.options or (test.name == "generation" and "-gp" in peer.options):
+        return None
+    return (
+        "its llama-bench has no -d, and the difference of two long prompts' times would be mostly noise; "
+        "compare whole long prompts with --prompt"
+    )
+
+
+def command(peer: Peer, job: Job, tests: Sequence[Test], flags: Sequence[str], repetitions: int) -> list[str]:
+    """Without the peer's own warm-up, which is a whole prompt in one peer and a token in the other."""
+    prompts, steps = (
+        [test.tokens for test in tests if test.name == name] for name in ("prompt", "generation")
+    )
+    words = [peer.program, "-m", str(job.model), "-t", str(job.threads), "-r", str(repetitions), "-o", "json"]
+    if job.depth:
+        words += ["-d", str(job.depth)] if "-d" in peer.options else ["-gp", f"{job.depth},{steps.pop()}"]
+    words += ["-p", ",".join(map(str, prompts or [0])), "-n", ",".join(map(str, steps or [0]))]
+    if job.kv_cache != "f16":
+        words += ["-ctk", job.kv_cache, "-ctv", job.kv_cache]
+    for option, values in {"--no-warmup": [], "-w": ["0"], "-ngl": ["0"]}.items():
+        if option in peer.options and option not in flags:
+            words += [option, *values]
+    return [*words, *flags]
+
+
+def run(peer: Peer, job: Job, tests: Sequence[Test], flags: Sequence[str], repetitions: int) -> list[Record]:
+    """One process. A short prompt comes first and touches every weight, unless filling the cache does."""
+    if not job.depth and peer.options & {"--no-warmup", "-w"}:
+        tests = [Test("prompt", WARM_UP_TOKENS), *tests]
+    done = _call(command(peer, job, tests, flags, repetitions))
+    if done.returncode:
+        last_words = "".join(done.stderr.strip().splitlines()[-1:]).replace(str(job.model), job.model.name)
+        raise PeerError(f"it exited with status {done.returncode}: {without_folders(last_words)[:200]}")
+    try:
+        start = re.search(r"\[\s*\{", done.stdout)
+        results: list[Record] = json.JSONDecoder().raw_decode(done.stdout, start.start() if start else 0)[0]
+        for result in results:
+            result["seconds"] = [nanoseconds / 1e9 for nanoseconds in result["samples_ns"]]
+            result["test"] = (
+                Test("generation", result["n_gen"]) if result["n_gen"] else Test("prompt", result["n_prompt"])
+            )
+    except (ValueError, TypeError, KeyError):
+        raise PeerError("it did not print llama-bench's JSON") from None
+    return results
+
+
+def result_of(results: Iterable[Record], test: Test) -> Record:
+    """The fastest, if the user's flags ask for several."""
+    found = [result for result in results if result["test"] == test and min(result["seconds"], default=0) > 0]
+    if not found:
+        raise PeerError(f"it printed no time for a {test.name} of {test.tokens} tokens")
+    return min(found, key=lambda result: sum(result["seconds"]))
+
+
+class Choice(NamedTuple):
+    flags: tuple[str, ...]
+    trial: dict[str, float]  # tokens per second, by the flags that were tried
+
+
+def choose_flags(peer: Peer, job: Job, tests: Sequence[Test], trial_tokens: int) -> dict[str, Choice]:
+    """For each test by name. The trial is the job in small: fewer tokens, and a quarter of the depth."""
+    loads = [("-rtr", "1"), ("-rtr", "0")] if "-rtr" in peer.options else [()]
+    if peer.flags or "-fa" not in peer.options:
+        return {test.name: Choice(peer.flags, {}) for test in tests}
+    usual = ("-fa", "1", *loads[0])
+    if not trial_tokens:
+        return {test.name: Choice(usual, {}) for test in tests}
+    short = [
+        Test(name, min(tokens, trial_tokens if name == "prompt" else trial_tokens // 16 + 1))
+        for name, tokens in tests
+    ]
+    job = job._replace(depth=-(-job.depth // 4))
+    refills = job.depth and "-d" not in peer.options
+    attentions = "1,0" if job.kv_cache == "f16" else "1"  # a quantized cache needs flash attention
+    speeds: dict[str, dict[tuple[str, ...], float]] = {test.name: {} for test in tests}
+    for load in loads:  # a process each, since these flags change how the weights are loaded
+        results = run(peer, job, short, ("-fa", attentions, *load), 1 if refills else 2)
+        for flash in attentions.split(","):
+            alike = [result for result in results if bool(result.get("flash_attn")) == (flash == "1")]
+            for test in short:
+                speeds[test.name][("-fa", flash, *load)] = test.tokens / min(
+                    result_of(alike, test)["seconds"]
+                )
+    return {name: _choice(tried, usual) for name, tried in speeds.items()}
+
+
+def _choice(speeds: dict[tuple[str, ...], float], usual: tuple[str, ...]) -> Choice:
+    fastest = max(speeds, key=lambda flags: speeds[flags] * (_CLEAR_GAIN if flags == usual else 1))
+    return Choice(fastest, {" ".join(flags): speed for flags, speed in speeds.items()})

@@ -1,0 +1,25 @@
+"""What to measure."""
+
+from dataclasses import dataclass
+
+from fatsimd.devtools.bench.peers import Peer
+
+SECTIONS = ("kernels", "model", "startup", "serve", "exact", "dsp", "exact-matmul")
+
+
+@dataclass(frozen=True)
+class Settings:
+    sections: tuple[str, ...] = SECTIONS[:3]  # the others only on request
+    models: tuple[str | None, ...] = (None,)  # None is the default model
+    quant: str | None = None
+    kv_cache: str = "f16"
+    threads: tuple[int, ...] = ()  # none: the pool's default, and for the model also 1
+    prompt: int = 512
+    generate: int = 128
+    depths: tuple[int, ...] = (0,)
+    repetitions: int = 3
+    peers: tuple[Peer, ...] = ()
+    peer_servers: tuple[Peer, ...] = ()
+    trial: int = 128  # prompt tokens with which a peer's flags are tried
+    kernels: tuple[str, ...] = ("*",)  # patterns of names
+    seconds: float = 0.02  # of one sample of a kernel

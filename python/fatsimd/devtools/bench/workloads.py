@@ -1,0 +1,285 @@
+"""For each operation of the registry, a typical piece of work that calls it, and how much work that is."""
+
+import random
+from array import array
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from fatsimd import _native
+from fatsimd.core.planner import WORD, Operation, Storage, Value, constant, make_plan
+from fatsimd.core.synthetic import stored_row
+
+WIDTH = 2048
+_ROWS = 8  # so that the operands of an auxiliary operation stay in the second-level cache, as in a model
+_HEADS, _KV_HEADS, _HEAD_SIZE = 32, 8, 64
+_EXPERTS, _CHOSEN = 128, 8
+
+
+class Timed(Protocol):
+    """What is used of a run."""
+
+    def reset(self, timed: bool) -> None: ...
+    def execute(self, rows: int) -> None: ...
+    def report(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True)
+class Workload:
+    group: str
+    runs: Sequence[Timed]  # taken in turn
+    rows: int
+    work: int  # of one execution: multiply-adds against a compute limit, else bytes
+    limit: str
+    shape: str
+
+
+class Target(NamedTuple):
+    op: str
+    format: str
+    isa: str
+    threads: int
+
+
+def stored_rows(format: str, rows: int, columns: int = WIDTH) -> bytes:
+    return stored_row(format, columns) * rows
+
+
+def filled_matrix(format: str, rows: int, columns: int = WIDTH) -> _native.Matrix:
+    matrix = _native.Matrix(format, rows, columns)
+    matrix.fill(0, rows, format, stored_rows(format, rows, columns))
+    return matrix
+
+
+def _floats(rows: int, width: int, low: float = -1.0, high: float = 1.0) -> Value:
+    draw = random.Random(0).uniform
+    return _bound(array("f", [draw(low, high) for _ in range(width)]) * rows, rows)
+
+
+def _indices(values: Sequence[int]) -> Value:
+    return _bound(array("i", values), len(values))
+
+
+def _blank(rows: int, row_bytes: int) -> Value:
+    return _bound(bytearray(rows * row_bytes), rows)
+
+
+def _bound(data: Any, rows: int) -> Value:
+    return Value(Storage("external", memoryview(data).nbytes // rows, data), 0, 0)
+
+
+def _start(
+    target: Target, op: str, rows: int, out: Value | None, *inputs: Value, **fields: Any
+) -> _native.Run:
+    operation = Operation(op, out, inputs, {"vector_isa": target.isa, "tile_isa": target.isa, **fields})
+    bindings = {value: value.storage.data for value in operation.values if value.storage.kind == "external"}
+    return make_plan([operation], rows).start(target.threads, bindings)
+
+
+def product(target: Target, matrices: Sequence[_native.Matrix], tokens: int) -> Workload:
+    rows, columns = matrices[0].rows, matrices[0].columns
+    x, y = _floats(tokens, columns), _blank(tokens, WORD * rows)
+    runs = [_start(target, "matmul", tokens, y, x, matrix=matrix) for matrix in matrices]
+    if tokens == 1:
+        return Workload("decode", runs, 1, matrices[0].nbytes, "memory", f"{len(runs)} of {rows} x {columns}")
+    limit = "float32" if _native.row_bytes(matrices[0].format, 256) >= 512 else "int8"
+    return Workload("prefill", runs, tokens, tokens * rows * columns, limit, f"{tokens} x {rows} x {columns}")
+
+
+def attention(target: Target, tokens: int) -> Workload:
+    """The last `tokens` positions of a context. It is short for the reference, which is slow."""
+    depth = 512 if target.isa == "scalar" else 2048
+    cache = _native.Cache(target.format, 1, depth, [(_KV_HEADS, _HEAD_SIZE)])
+    _store(target, cache, depth).execute(depth)
+    width, positions = _HEADS * _HEAD_SIZE, range(depth - tokens, depth)
+    operands = _blank(tokens, WORD * width), _floats(tokens, width), *_where(positions)
+    run = _start(target, "attention", tokens, *operands, heads=_HEADS, value=0.125, **_layer(target))
+    run.bind_cache(cache)
+    work = 2 * width * sum(position + 1 for position in positions)
+    group = "decode" if tokens == 1 else "prefill"
+    return Workload(group, [run], tokens, work, "float32", f"{tokens} x {_HEADS} heads, {depth} deep")
+
+
+def _where(positions: range) -> tuple[Value, Value]:
+    return _indices(positions), _indices([0] * len(positions))
+
+
+def _layer(target: Target) -> dict[str, Any]:
+    return {"format": target.format, "kv_heads": _KV_HEADS, "head_size": _HEAD_SIZE}
+
+
+def _store(target: Target, cache: _native.Cache, rows: int) -> _native.Run:
+    keys = _floats(rows, _KV_HEADS * _HEAD_SIZE)
+    run = _start(target, "store", rows, None, keys, *_where(range(rows)), keys, **_layer(target))
+    cache.resize(0, rows)
+    run.bind_cache(cache)
+    return run
+
+
+# ---- Auxiliary operations. Their work is the bytes that they read and write. ----
+
+
+def _auxiliary(run: Timed, row_bytes: int, rows: int = _ROWS, width: int = WIDTH) -> Workload:
+    return Workload("auxiliary", [run], rows, rows * row_bytes, "cache", f"{rows} x {width}")
+
+
+def _rowwise(target: Target, out_bytes: int, *inputs: Value, **fields: Any) -> Workload:
+    run = _start(target, target.op, _ROWS, _blank(_ROWS, out_bytes), *inputs, width=WIDTH, **fields)
+    return _auxiliary(run, out_bytes + sum(value.storage.row_bytes for value in inputs))
+
+
+def _row() -> Value:
+    return _floats(_ROWS, WIDTH)
+
+
+def _two_rows(target: Target) -> Workload:
+    return _rowwise(target, WORD * WIDTH, _row(), _row(), value=1e-5)
+
+
+def _one_row(target: Target) -> Workload:
+    return _rowwise(target, WORD * WIDTH, _row(), value=30.0)
+
+
+def _combine(target: Target) -> Workload:
+    return _rowwise(
+        target, WORD * WIDTH, _floats(_ROWS, _CHOSEN * WIDTH), _floats(_ROWS, _CHOSEN), chosen=_CHOSEN
+    )
+
+
+def _route(target: Target) -> Workload:
+    operands = _blank(_ROWS, 2 * WORD * _CHOSEN), _floats(_ROWS, _EXPERTS, 0, 1)
+    run = _start(target, "route", _ROWS, *operands, width=_EXPERTS, chosen=_CHOSEN, value=1.0)
+    return _auxiliary(run, WORD * (_EXPERTS + 2 * _CHOSEN), width=_EXPERTS)
+
+
+def _quantize(target: Target) -> Workload:
+    if through := {"a32": "q8_0", "a256": "q4_k"}.get(target.format):  # a product's first step
+        return _auxiliary(product(target, [filled_matrix(through, 16)], _ROWS).runs[0], (WORD + 1) * WIDTH)
+    return _rowwise(target, _native.row_bytes(target.format, WIDTH), _row(), format=target.format)
+
+
+def _dequantize(target: Target) -> Workload:
+    stored = _bound(stored_rows(target.format, _ROWS), _ROWS)
+    return _rowwise(target, WORD * WIDTH, stored, format=target.format)
+
+
+def _embed(target: Target) -> Workload:
+    out, table = _blank(_ROWS, WORD * WIDTH), filled_matrix(target.format, 16)
+    run = _start(target, "embed", _ROWS, out, _indices(range(_ROWS)), matrix=table)
+    return _auxiliary(run, WORD * WIDTH + _native.row_bytes(target.format, WIDTH))
+
+
+def _sample(target: Target) -> Workload:
+    unfiltered = _blank(_ROWS, 32)  # a fatsimd_sampling
+    return _rowwise(target, WORD, _floats(_ROWS, WIDTH, 0, 2 / WIDTH), unfiltered)
+
+
+def _rope(target: Target) -> Workload:
+    frequencies = constant(array("f", [0.75**index for index in range(_HEAD_SIZE // 2)]))
+    operands = _blank(_ROWS, WORD * WIDTH), _row(), _indices(range(100, 100 + _ROWS)), frequencies
+    op = "rope_halves" if target.op == "angles" else target.op
+    run = _start(target, op, _ROWS, *operands, heads=_HEADS, head_size=_HEAD_SIZE, width=_HEAD_SIZE)
+    if target.op == "angles":
+        return _auxiliary(run, WORD * _HEAD_SIZE * 3 // 2, width=_HEAD_SIZE)
+    return _auxiliary(run, 2 * WORD * WIDTH)
+
+
+def _stored(target: Target) -> Workload:
+    cache, width = _native.Cache(target.format, 1, _ROWS, [(_KV_HEADS, _HEAD_SIZE)]), _KV_HEADS * _HEAD_SIZE
+    row_bytes = 2 * (WORD * width + _native.row_bytes(target.format, width))
+    return _auxiliary(_store(target, cache, _ROWS), row_bytes, width=2 * width)
+
+
+def _join(target: Target) -> Workload:
+    """Only attention that is split between threads has chunks to join. Their number is the library's
+    affair, so only the output is counted."""
+    split = attention(target._replace(format="f16", threads=2 * _KV_HEADS), 1)
+    return _auxiliary(split.runs[0], WORD * _HEADS * _HEAD_SIZE, rows=1)
+
+
+def _doubles(count: int) -> Value:
+    draw = random.Random(count).uniform
+    return _bound(array("d", [draw(-1, 1) for _ in range(count)]), 1)
+
+
+def _problem(target: Target, out_bytes: int, *inputs: Value, **fields: Any) -> Workload:
+    """An exact operation, whose one row is a whole problem."""
+    run = _start(target, target.op, 1, _blank(1, out_bytes), *inputs, **fields)
+    work = out_bytes + sum(value.storage.row_bytes for value in inputs)
+    return Workload("auxiliary", [run], 1, work, "cache", ", ".join(map(str, fields["shape"])))
+
+
+def _reduction(target: Target) -> Workload:
+    count, kahan = _ROWS * WIDTH // 2, target.op.startswith("kahan")
+    inputs = [_floats(1, count) if kahan else _doubles(count) for _ in range(1 + target.op.endswith("dot"))]
+    return _problem(target, 8, *inputs, shape=(count,), format="f32" if kahan else "f64")
+
+
+def _exact_join(target: Target) -> Workload:
+    """Only the terms are counted, as the size of a part's sum is the library's affair."""
+    return _problem(target._replace(op="exact_sum"), 8, _doubles(WIDTH), shape=(WIDTH,), tile=WIDTH // 8)
+
+
+def _stencil(target: Target) -> Workload:
+    shape = (1, 1, 8, 512, 1, 3, 3) if target.op == "exact_stencil" else (1, 4096, 9, 4, 4096)
+    return _problem(target, 8 * 4096, _doubles(4096), _doubles(9), shape=shape)
+
+
+def _sparse(target: Target) -> Workload:
+    order, stored = 512, 4096
+    indices = (_bound(array("i", each), 1) for each in (list(range(order)) * 8, range(0, stored + 1, 8)))
+    operands = _doubles(stored), *indices, _doubles(order)
+    return _problem(target, 8 * order, *operands, shape=(order, order, 1, stored))
+
+
+def _elimination(target: Target) -> Workload:
+    n = 128
+    if target.op == "lu_solve":
+        return _problem(target, 8 * n, _doubles(n * n + n), _doubles(n), shape=(n, 1))
+    return _problem(target._replace(op="lu_factor"), 8 * (n * n + n), _doubles(n * n), shape=(n,))
+
+
+AUXILIARY: dict[str, Callable[[Target], Workload]] = {
+    "add": _two_rows,
+    "angles": _rope,
+    "argmax": lambda target: _rowwise(target, WORD, _row()),
+    "combine": _combine,
+    "dequantize": _dequantize,
+    "embed": _embed,
+    "exact_convolve": _stencil,
+    "exact_dot": _reduction,
+    "exact_gemv": lambda target: _problem(
+        target, 128, _doubles(16 * 1024), _doubles(1024), shape=(16, 1024, 1)
+    ),
+    "exact_join": _exact_join,
+    "exact_norm": _reduction,
+    "exact_spmm": _sparse,
+    "exact_stencil": _stencil,
+    "exact_sum": _reduction,
+    "gather": lambda target: _rowwise(target, WORD * WIDTH, _row(), _indices(range(_ROWS)[::-1])),
+    "gelu": _one_row,
+    "gelu_gate": _two_rows,
+    "join": _join,
+    "kahan_dot": _reduction,
+    "kahan_sum": _reduction,
+    "layernorm": lambda target: _rowwise(target, WORD * WIDTH, _row(), _row(), _row(), value=1e-5),
+    "logsumexp": lambda target: _rowwise(target, WORD, _row()),
+    "lu_factor": _elimination,
+    "lu_solve": _elimination,
+    "lu_update": _elimination,
+    "quantize": _quantize,
+    "rmsnorm": _two_rows,
+    "rmsnorm_heads": lambda target: _rowwise(
+        target, WORD * WIDTH, _row(), _row(), heads=_HEADS, head_size=_HEAD_SIZE, value=1e-5
+    ),
+    "rope_halves": _rope,
+    "rope_pairs": _rope,
+    "route": _route,
+    "sample": _sample,
+    "scale": _one_row,
+    "silu_gate": _two_rows,
+    "soft_cap": _one_row,
+    "softmax": lambda target: _rowwise(target, WORD * WIDTH, _row()),
+    "store": _stored,
+    "wide_fft": lambda target: _problem(target, 16 * 1024, _doubles(2 * 1024), shape=(1024,)),
+}

@@ -1,0 +1,90 @@
+"""The build on trial. It only ever runs in child processes, so that a crash is a verdict like any other."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Unjudged
+
+_PATIENCE = 1800  # seconds, for one child
+_WINDOWS_CRASHES = {0xC000001D: "an illegal instruction", 0xC0000005: "an access violation"}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    model: str | None
+    quant: str | None
+    scratch: Path  # the children's caches, so that no gate touches the user's
+    _answers: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def info(self) -> Record:
+        return self.command("info")
+
+    def command(self, *words: str, under: Sequence[str] = (), **variables: str) -> Record:
+        """What `fatsimd WORDS --json` prints. A variable ISA is FATSIMD_ISA; the user's own are left out."""
+        return self._ask(
+            " ".join([*under, "fatsimd", words[0]]), ["fatsimd", *words, "--json"], under, variables
+        )
+
+    def witness(self, task: str = "observe", **variables: str) -> Record:
+        """What a function of witness.py returns. Gates share the answer to one question."""
+        question = json.dumps([task, variables], sort_keys=True)
+        if question not in self._answers:
+            words = ["fatsimd.devtools.gate.witness", task, json.dumps([self.model, self.quant])]
+            self._answers[question] = self._ask("the model", words, (), variables)
+        answer: Record = self._answers[question]
+        return answer
+
+    def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("FATSIMD_")}
+        chosen = {"CACHE": str(self.scratch), **variables}
+        return kept | {f"FATSIMD_{name}": value for name, value in chosen.items()}
+
+    def _ask(self, what: str, words: list[str], under: Sequence[str], variables: Mapping[str, str]) -> Record:
+        what += "".join(f" with FATSIMD_{name}={value[:60]}" for name, value in variables.items())
+        done = run(what, [*under, sys.executable, "-m", *words], self.environment(variables))
+        try:
+            answer: Record = json.loads(done.stdout)
+        except ValueError:
+            last_words = "".join(done.stderr.strip().splitlines()[-1:]).removeprefix("fatsimd: ")
+            # The witness says when it could not begin. Once it has a model, every error counts.
+            error = Failed if words[0] != "fatsimd" and done.returncode != CANNOT_JUDGE else Unjudged
+            raise error(f"{what} gave no result: {last_words or f'status {done.returncode}'}") from None
+        return answer
+
+
+def run(
+    what: str, command: Sequence[str], environment: Mapping[str, str], folder: Path | None = None
+) -> "subprocess.CompletedProcess[str]":
+    """Raises if the process crashed, or was stopped."""
+    try:
+        done = subprocess.run(
+            command,
+            env=environment,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_PATIENCE,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise Unjudged(f"{what} did not end within {_PATIENCE} s") from None
+    if done.returncode in _WINDOWS_CRASHES:
+        raise Failed(f"{what} died of {_WINDOWS_CRASHES[done.returncode]}")
+    if done.returncode < 0:
+        name = next((each.name for each in signal.Signals if each == -done.returncode), "a signal")
+        if name in ("SIGILL", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGABRT", "SIGTRAP"):
+            raise Failed(f"{what} died of {name}")
+        raise Unjudged(f"{what} was stopped by {name}")
+    return done

@@ -1,0 +1,1 @@
+"""The generation loop: requests, the scheduler, the prefix cache, sampling and streaming."""

@@ -1,0 +1,106 @@
+"""Keeps an answer to a JSON Schema or a regular expression, through llguidance."""
+
+import threading
+import weakref
+from typing import Any
+
+from fatsimd._errors import ArgumentError, UnsupportedError
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.sampler import Row
+from fatsimd.llm.tokenizer import Tokenizer
+
+try:
+    import llguidance
+    import numpy as np
+except ImportError as error:
+    raise UnsupportedError(
+        f"json_schema and regex need {error.name}; install it with: pip install 'fatsimd[constraints]'"
+    ) from None
+
+# Given a free choice of white space, a small model can go on writing it for ever.
+_LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_TRIES: weakref.WeakKeyDictionary[Tokenizer, llguidance.LLTokenizer] = weakref.WeakKeyDictionary()
+_BUILDING = threading.Lock()
+
+
+class _Vocabulary:
+    """As llguidance takes one. An extra last token stands for all that end the answer."""
+
+    bos_token_id = None
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.eos_token_id = tokenizer.size
+        self.tokens = [*map(tokenizer.bytes_of, range(tokenizer.size)), b"<end>"]
+        special = {*tokenizer.control_ids, *tokenizer.stop_ids, tokenizer.size}
+        self.special_token_ids = sorted(special)
+        self._ids = {token: id for id, token in enumerate(self.tokens) if id not in special}
+        self._longest, self._tokenizer = max(map(len, self._ids)), weakref.proxy(tokenizer)
+
+    def __call__(self, data: bytes) -> list[int]:
+        """The tokens of text that the grammar forces: the usual ones, if they give just these bytes."""
+        ids: list[int] = self._tokenizer.tokenize(data.decode(errors="replace"))
+        if b"".join(self.tokens[id] for id in ids) == data:
+            return ids
+        ids = []
+        while data:
+            ends = range(min(len(data), self._longest), 0, -1)
+            end = next((end for end in ends if data[:end] in self._ids), 1)
+            ids.append(self._ids.get(data[:end], self.eos_token_id))
+            data = data[end:]
+        return ids
+
+
+def _trie(tokenizer: Tokenizer) -> llguidance.LLTokenizer:
+    with _BUILDING:
+        if tokenizer not in _TRIES:
+            _TRIES[tokenizer] = llguidance.LLTokenizer(llguidance.TokenizerWrapper(_Vocabulary(tokenizer)))
+        return _TRIES[tokenizer]
+
+
+class Constraint:
+    """Follows one answer."""
+
+    def __init__(self, options: Options, tokenizer: Tokenizer) -> None:
+        self._name = "regex" if options.json_schema is None else "json_schema"
+        try:
+            if options.json_schema is None:
+                grammar = llguidance.LLMatcher.grammar_from_regex(options.regex or "")
+            else:
+                grammar = llguidance.LLMatcher.grammar_from_json_schema(dict(options.json_schema), _LAYOUT)
+        except ValueError as error:
+            raise ArgumentError(f"{self._name} cannot be followed: {error}") from None
+        limits = llguidance.LLParserLimits(verbose_errors=False)
+        self._matcher = llguidance.LLMatcher(_trie(tokenizer), grammar, log_level=0, limits=limits)
+        self._size, self._stop_ids = tokenizer.size, [] if options.ignore_eos else list(tokenizer.stop_ids)
+        self._check()
+
+    @property
+    def is_complete(self) -> bool:
+        """Nothing can follow."""
+        return self._matcher.is_stopped()
+
+    def mask(self, row: Row) -> None:
+        """Sets the logits of the tokens that may not come next to minus infinity."""
+        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
+        self._check()
+        logits = np.frombuffer(row, np.float32)
+        forbidden, known = np.ones(len(logits), bool), min(len(logits), self._size)
+        forbidden[:known] = allowed[:known] == 0
+        forbidden[[id for id in self._stop_ids if id < known]] = not self._matcher.is_accepting()
+        if forbidden.all():
+            raise ArgumentError(f"{self._name} cannot be followed: the model has no token for what it needs")
+        logits[forbidden] = -np.inf
+
+    def forced(self) -> list[int]:
+        """The next tokens, as far as the grammar leaves no choice."""
+        return [token for token in self._matcher.compute_ff_tokens() if token < self._size]
+
+    def accept(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        self._check()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            cause = " ".join(self._matcher.get_error().replace("<non-verbose/>", "").split())
+            cause = "no text fits it" if cause.startswith("NoExtension") else cause
+            raise ArgumentError(f"{self._name} cannot be followed: {cause:.300}")

@@ -1,0 +1,63 @@
+"""What generating gives: a whole answer, or a stream of its pieces."""
+
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal
+
+from fatsimd._errors import StoppedError
+from fatsimd.llm.generate.prompts import digest_of
+from fatsimd.llm.generate.sampler import LogProbability
+
+
+def output_digest(
+    tokens: list[int], logprobs: list[LogProbability] | None, prompt_logprobs: list[LogProbability] | None
+) -> str:
+    return digest_of([tokens, logprobs, prompt_logprobs])
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    tokens: list[int]  # without the prompt, the end-of-text token and those of a stop string
+    finish_reason: Literal["stop", "length"]
+    logprobs: list[LogProbability] | None  # one for each of `tokens`, if they were asked for
+    prompt_logprobs: list[LogProbability] | None  # one for each token of the prompt but its first
+    _measured: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
+    _described: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
+
+    @cached_property
+    def receipt(self) -> dict[str, Any]:
+        """What ran, and why. The first receipt of a model reads its files once more, for their digest."""
+        return self._measured() | self._described()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process can return it: the receipt is made now, and travels as data."""
+        answer = self.text, self.tokens, self.finish_reason, self.logprobs, self.prompt_logprobs
+        return Generation, (*answer, partial(dict, self.receipt), dict)
+
+
+class Stream(Iterator[str]):
+    """Pieces of text, none of which splits a character. After the last, `result` is the whole."""
+
+    def __init__(self, pieces: Generator[str, None, Generation]) -> None:
+        self._pieces = pieces
+        self.result: Generation | None = None
+
+    def __next__(self) -> str:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.result = self.result or end.value
+            raise
+
+    def finish(self) -> Generation:
+        """Generates what is left."""
+        for _ in self:
+            pass
+        if self.result is None:
+            raise StoppedError("the stream was closed or failed before its end")
+        return self.result
+
+    def close(self) -> None:
+        self._pieces.close()

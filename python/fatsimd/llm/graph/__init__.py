@@ -1,0 +1,1 @@
+"""A forward pass as a list of operations, and the plans and buffers that run it."""

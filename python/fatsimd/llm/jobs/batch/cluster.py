@@ -1,0 +1,146 @@
+"""Answers requests on the workers of a Dask scheduler, in their order."""
+
+import concurrent.futures
+import contextlib
+import logging
+import pickle
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from fatsimd._errors import ArgumentError, Error, StoppedError, UnsupportedError
+from fatsimd.llm.jobs.batch.records import Job, Lines
+from fatsimd.llm.jobs.batch.requests import Request
+from fatsimd.llm.jobs.batch.worker import versions
+from fatsimd.llm.model import Model
+from fatsimd.llm.references import reference_of
+
+try:
+    import distributed
+except ImportError as error:
+    raise UnsupportedError(
+        f"--scheduler needs {error.name}; install it with: pip install 'fatsimd[cluster]'"
+    ) from None
+
+_ROUNDS = 4  # requests in a chunk for each slot, so that few steps have slots empty
+_RUNNING, _HELD = 2, 8  # chunks for each worker: unfinished, and not yet written
+_LOOK_SECONDS = 1  # between counts of the workers
+_RESUME = "the same command resumes the job"
+
+_dask: Any = distributed  # much of it has no annotations
+
+
+def _task() -> Callable[[str, bytes], tuple[str, bytes | str]]:
+    """A nested function travels by value, and this one takes and gives only plain data. So the scheduler
+    needs no fatsimd, and a worker without it can say so."""
+
+    def fatsimd_batch(client_versions: str, chunk: bytes) -> tuple[str, bytes | str]:
+        from distributed import get_worker
+
+        worker = get_worker()
+        try:
+            from fatsimd.llm.jobs.batch.worker import answer_chunk
+        except ImportError as error:
+            return worker.address, f"cannot import fatsimd ({error}); install the same version everywhere"
+        return worker.address, answer_chunk(client_versions, chunk, worker.state.nthreads)
+
+    return fatsimd_batch
+
+
+class Cluster:
+    def __init__(self, address: str, client: Any) -> None:
+        self._address, self._client = address, client
+
+    def answer_all(self, model: Model, job: Job, requests: Iterator[Request], count: int) -> Iterator[Lines]:
+        """Dask runs a dead worker's chunks again elsewhere, and they give the same bytes there."""
+        reference, task, needed = reference_of(model), _task(), versions()
+
+        def submit(chunk: list[Request], **placement: Any) -> Any:
+            payload = pickle.dumps((reference, job, chunk))
+            return self._client.submit(task, needed, payload, pure=False, **placement)
+
+        with self._explained():
+            # An empty chunk shows a worker's faults before any work.
+            for trial in [submit([], workers=[name], allow_other_workers=True) for name in self._workers()]:
+                while not trial.done():
+                    self._wait([trial])
+                _lines(trial)
+            window: deque[Any] = deque()
+            while count or window:
+                workers = len(self._workers())
+                running = [future for future in window if not future.done()]
+                while count and len(running) < _RUNNING * workers and len(window) < _HELD * workers:
+                    # Smaller towards the end, so that the workers finish together.
+                    size = min(_ROUNDS * job.slots, max(count // (_RUNNING * workers), job.slots // 2, 1))
+                    chunk = list(islice(requests, size))
+                    count -= len(chunk)
+                    window.append(submit(chunk, priority=-chunk[0].index))
+                    running.append(window[-1])
+                if not window[0].done():
+                    self._wait(running)
+                while window and window[0].done():
+                    if (lines := _lines(window[0])) is None:
+                        break
+                    window.popleft()
+                    yield from lines
+
+    def _wait(self, futures: list[Any]) -> None:
+        with contextlib.suppress(_dask.TimeoutError):
+            _dask.wait(futures, _LOOK_SECONDS, "FIRST_COMPLETED")
+
+    def _workers(self) -> list[str]:
+        while self._client.status == "running":
+            if names := list(self._client.nthreads()):
+                return names
+            warnings.warn(f"{self._address}: has no workers; waiting for one", stacklevel=1)
+            time.sleep(_LOOK_SECONDS)
+        raise ConnectionError
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Error:
+            raise
+        except _dask.KilledWorker:
+            raise StoppedError(
+                f"{self._address}: several workers died on the same requests, perhaps for lack of memory; "
+                f"raise their --memory-limit or lower --slots, and {_RESUME}"
+            ) from None
+        except Exception as error:  # Dask has many ways to say that the scheduler is gone
+            is_lost = isinstance(error, OSError | concurrent.futures.CancelledError)
+            is_lost |= self._client.status != "running"
+            cause = "the scheduler was lost" if is_lost else f"a task failed with {error!r:.200}"
+            raise StoppedError(f"{self._address}: {cause}; {_RESUME}") from None
+
+
+def _lines(future: Any) -> list[Lines] | None:
+    """None if they were lost with their worker, and are being made again."""
+    try:
+        worker, result = future.result(10 * _LOOK_SECONDS)
+    except _dask.TimeoutError:
+        return None
+    if isinstance(result, str):
+        raise StoppedError(f"the worker {worker} {result}")
+    lines: list[Lines] = pickle.loads(result)
+    return lines
+
+
+@contextlib.contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    # It would log each fault with a traceback, which is then reported again.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    advice = "give the address that `dask scheduler` prints, such as tcp://HOST:8786"
+    if not address.strip():
+        raise ArgumentError(f"the scheduler's address is empty; {advice}")
+    try:
+        client = _dask.Client(address)
+    except Exception as error:  # of sockets, of TLS, or of parsing the address
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise ArgumentError(f"{address}: no Dask scheduler answers ({cause:.200}); {advice}") from None
+    with client:
+        yield Cluster(address, client)

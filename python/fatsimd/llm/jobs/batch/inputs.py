@@ -1,0 +1,135 @@
+"""Reads and checks a batch's whole input, and keeps it on disk for the run."""
+
+import contextlib
+import json
+import pickle
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from fatsimd._errors import ArgumentError, FileError
+from fatsimd.core.text_files import Source, read_lines, source_name
+from fatsimd.llm.generate.openai_options import finite
+from fatsimd.llm.jobs.batch.requests import Defaults, Request, checked_request
+
+_MOST_KEYS_NOTED = 8
+_SPACE = re.compile(r"\s*")
+
+
+@dataclass(frozen=True)
+class Input:
+    """A private copy, so the input may be a pipe, or be edited during the run. One pass at a time."""
+
+    name: str
+    count: int
+    _copy: IO[bytes]
+
+    def __iter__(self) -> Iterator[Request]:
+        self._copy.seek(0)
+        for _ in range(self.count):
+            yield pickle.load(self._copy)
+
+
+@contextlib.contextmanager
+def checked_input(source: Source, defaults: Defaults, folder: Path) -> Iterator[Input]:
+    """The copy is a nameless file in `folder`, since the system's temporary folder may be memory."""
+    with tempfile.TemporaryFile(dir=folder) as copy:
+        try:
+            count = _copy_checked(source, defaults, copy)
+        except OSError as error:
+            with contextlib.suppress(OSError):  # closing tries to write again
+                copy.close()
+            raise FileError(
+                f"{folder.absolute()}: cannot hold a temporary copy of the input: {error.strerror}"
+            ) from None
+        yield Input(source_name(source), count, copy)
+
+
+def _copy_checked(source: Source, defaults: Defaults, copy: IO[bytes]) -> int:
+    name, count = source_name(source), 0
+    keys: set[str] = set()
+    for line, entry in _entries(name, source):
+        with _blaming(name, line):
+            request = checked_request(entry, count, line, defaults)
+            pickle.dump(request, copy)
+        count += 1
+        if len(keys) < _MOST_KEYS_NOTED:
+            keys |= request.extra.keys() - {"metadata"}
+    copy.flush()
+    if not count:
+        raise FileError(f'{name}: holds no requests; write one on each line, such as {{"prompt": "Hi"}}')
+    if keys:
+        noted = ", ".join(f"{key!r:.40}" for key in sorted(keys)[:_MOST_KEYS_NOTED])
+        warnings.warn(f'{name}: not settings, and only copied to "extra": {noted}', stacklevel=1)
+    return count
+
+
+@contextlib.contextmanager
+def _blaming(name: str, line: int) -> Iterator[None]:
+    try:
+        yield
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise FileError(
+            f"{name}: line {error.lineno if error.lineno > 1 else line}: is not JSON ({cause}); "
+            "write each request on one line, as an object or a quoted string"
+        ) from None
+    except RecursionError:
+        raise FileError(f"{name}: line {line}: nests too deeply; flatten it") from None
+    except ValueError as error:
+        raise FileError(f"{name}: line {line}: {error}") from None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise ArgumentError(f"has the key {key!r:.40} twice; keep one")
+        found[key] = value
+    return found
+
+
+_JSON = json.JSONDecoder(object_pairs_hook=_object, parse_float=finite, parse_constant=finite, strict=False)
+
+
+def _entries(name: str, source: Source) -> Iterator[tuple[int, Any]]:
+    lines = read_lines(source)
+    for index, (line, text) in enumerate(lines):
+        if not index and text.lstrip().startswith("["):
+            yield from _items(name, chain([(line, text)], lines))
+            return
+        with _blaming(name, line):
+            entry = _JSON.decode(text.strip())
+        yield line, entry
+
+
+def _items(name: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+    """The items of a file that is one array, each with the line that it begins on."""
+    pieces, last = [], 1
+    for line, text in lines:
+        pieces.append("\n" * (line - last) + text)
+        last = line
+    text = "".join(pieces)
+
+    def next_word(start: int) -> int:
+        space = _SPACE.match(text, start)
+        assert space
+        return space.end()
+
+    at, counted, line = next_word(text.index("[") + 1), 0, 1
+    while not text.startswith("]", at):
+        line, counted = line + text.count("\n", counted, at), at
+        with _blaming(name, line):
+            entry, end = _JSON.raw_decode(text, at)
+            if not text.startswith((",", "]"), at := next_word(end)):
+                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
+        yield line, entry
+        at = next_word(at + text.startswith(",", at))
+    with _blaming(name, line):
+        if (end := next_word(at + 1)) < len(text):
+            raise json.JSONDecodeError("Text after the array", text, end)

@@ -1,0 +1,108 @@
+"""A file of records that one process at a time appends to, and that a kill leaves resumable."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from fatsimd._errors import FileError, UnsupportedError
+from fatsimd.llm.jobs.batch.records import SCHEMA
+
+UNTOUCHED = "it is left as it is, so name another file or remove this one"
+_ANY_HEAD = b'{"schema":'  # how a record of any version begins
+_HEAD = _ANY_HEAD + b'%d,"index":' % SCHEMA
+_SYNC_SECONDS = 5
+
+
+class Journal:
+    def __init__(self, path: Path, file: IO[bytes]) -> None:
+        self.path, self._file = path, file
+        self._synced = time.monotonic()
+
+    def records(self) -> Iterator[tuple[dict[str, Any], int]]:
+        """Each record, and where its line ends. A half-written last one is left out."""
+        end = self._file.seek(0)
+        for number, line in enumerate(iter(self._read_line, b""), 1):
+            end += len(line)
+            try:
+                record = json.loads(line) if _ANY_HEAD.startswith(line[: len(_ANY_HEAD)]) else {}
+            except (ValueError, RecursionError):
+                if not line.endswith(b"\n") and _HEAD.startswith(line[: len(_HEAD)]):
+                    return
+                record = {}
+            if isinstance(schema := record.get("schema"), int) and schema > SCHEMA:
+                raise UnsupportedError(f"{self.path}: was written by a newer fatsimd; upgrade")
+            if not isinstance(record.get("index"), int) or "request_digest" not in record:
+                raise FileError(f"{self.path}: line {number} is not a record of `fatsimd batch`; {UNTOUCHED}")
+            yield record, end
+
+    def keep(self, size: int) -> None:
+        """Drops what follows the records that are kept, and gives the last its line end if it has none."""
+        if self._file.seek(0, os.SEEK_END) > size:
+            self._file.truncate(size)
+        self._file.seek(max(size - 1, 0))
+        if self._file.read(1) not in (b"", b"\n"):
+            self.append(b"\n")
+
+    def append(self, line: bytes) -> None:
+        """Past the buffer, so that a full disk fails once, here."""
+        with self._writing():
+            while line:
+                line = line[os.write(self._file.fileno(), line) :]
+        if time.monotonic() > self._synced + _SYNC_SECONDS:
+            self.sync()
+
+    def sync(self) -> None:
+        with self._writing():
+            os.fsync(self._file.fileno())
+        self._synced = time.monotonic()
+
+    def _read_line(self) -> bytes:
+        """Only the start of a foreign one, which may be gigabytes long."""
+        start = self._file.readline(len(_ANY_HEAD))
+        return start + self._file.readline() if start == _ANY_HEAD else start
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise FileError(
+                f"{self.path}: cannot be written: {error.strerror}; the same command resumes the job"
+            ) from None
+
+
+@contextlib.contextmanager
+def open_journal(path: Path) -> Iterator[Journal]:
+    try:
+        file = path.open("a+b")
+    except OSError as error:
+        raise FileError(f"{path}: cannot be written: {error.strerror}") from None
+    with file:
+        try:
+            _lock(file)
+        except (BlockingIOError, PermissionError):
+            raise FileError(
+                f"{path}: another `fatsimd batch` is writing it; wait for that one, or name another file"
+            ) from None
+        except OSError as error:
+            warnings.warn(f"{path}: cannot be locked ({error.strerror}); run one job on it", stacklevel=1)
+        yield Journal(path, file)
+
+
+def _lock(file: IO[bytes]) -> None:
+    """On the file itself, so that it holds under any name and ends with the process."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        file.seek(1 << 40)  # beyond the records, since a locked byte cannot be read by others
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

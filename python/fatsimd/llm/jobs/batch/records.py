@@ -1,0 +1,80 @@
+"""The lines that a batch writes. A record says what it answers, so a job needs no other state to resume."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fatsimd import _native
+from fatsimd._errors import Error
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prompts import digest_of
+from fatsimd.llm.generate.results import Generation, output_digest
+from fatsimd.llm.jobs.batch.requests import Request
+from fatsimd.llm.model import Model
+from fatsimd.llm.references import reference_of
+
+SCHEMA = 1
+
+_USUAL = Options().deciding()
+
+
+@dataclass(frozen=True)
+class Job:
+    model: dict[str, Any]  # all about it that decides an answer
+    date: str | None  # None if the template never asks for it
+    receipts: bool
+    slots: int
+
+
+class Lines(NamedTuple):
+    record: bytes
+    receipt: bytes | None
+    error: str | None
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    reference = reference_of(model)._asdict()
+    described = {name: reference[name] for name in ("digest", "quant", "kv_cache", "context")}
+    return described | {"numerics": _native.info()["build"]["numerics"]}
+
+
+def question(request: Request, job: Job) -> dict[str, Any]:
+    """The part of a record that is known before the answer."""
+    settings = {name: value for name, value in request.options.deciding().items() if value != _USUAL[name]}
+    dated = {"date": job.date} if job.date and request.messages else {}
+    return {"settings": settings, **dated, "model": job.model, "request_digest": request.digest}
+
+
+def answer_lines(request: Request, job: Job, generation: Generation, prompt: list[int]) -> Lines:
+    answer: dict[str, Any] = {
+        "text": generation.text,
+        "finish_reason": generation.finish_reason,
+        "tokens": generation.tokens,
+        "prompt_tokens": len(prompt),
+    }
+    for name in ("logprobs", "prompt_logprobs"):
+        if (logprobs := getattr(generation, name)) is not None:
+            answer[name] = [entry._asdict() for entry in logprobs]
+    digests = {
+        "prompt_digest": digest_of(prompt),
+        "output_digest": output_digest(generation.tokens, generation.logprobs, generation.prompt_logprobs),
+    }
+    kept = _line(request, job, {"receipt": generation.receipt}, {}) if job.receipts else None
+    return Lines(_line(request, job, answer, digests), kept, None)
+
+
+def error_lines(request: Request, job: Job, error: Error, model: Model) -> Lines:
+    # How the model was named differs from machine to machine.
+    message = str(error).removeprefix(f"{model.tokenizer._vocabulary.name}: ")
+    return Lines(_line(request, job, {"error": message}, {}), None, message)
+
+
+def compact(value: Any) -> str:
+    """ASCII, so that no reader's idea of an encoding or of a line's end matters."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _line(request: Request, job: Job, answer: dict[str, Any], digests: dict[str, str]) -> bytes:
+    head = {"schema": SCHEMA, "index": request.index, "id": request.id}
+    extra = {"extra": request.extra} if request.extra else {}
+    return compact(head | answer | extra | question(request, job) | digests).encode() + b"\n"

@@ -1,0 +1,171 @@
+"""What one entry of a batch's input asks for. No model is needed to check it."""
+
+import difflib
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fatsimd._errors import ArgumentError
+from fatsimd.core.checks import whole
+from fatsimd.llm.chat.renderer import check_text, checked_message
+from fatsimd.llm.generate.openai_options import chat_logprobs, format_schema, respelled
+from fatsimd.llm.generate.options import NAMES, Options, checked_options
+from fatsimd.llm.generate.prompts import digest_of
+
+_EXAMPLE = 'write a request as {"prompt": "Once upon"} or {"messages": [{"role": "user", "content": "Hi"}]}'
+_ALIASES = {"custom_id": "id", "max_completion_tokens": "max_tokens", "chat_template_kwargs": "variables"}
+# OpenAI's settings of which only one value can be honoured.
+_FIXED = {"n": 1, "best_of": 1, "echo": False, "tool_choice": "auto"}
+_PARTS = ("id", "prompt", "messages", "system", "tools", "variables", "response_format", "top_logprobs")
+_KNOWN = (*_PARTS, *NAMES, *_ALIASES, *_FIXED)
+# These say nothing about the answer, so even a `body` may have them.
+_INERT = ("model", "metadata", "user", "store", "stream", "service_tier", "parallel_tool_calls")
+# Other engines' settings. Taken for the user's own data, they would silently have no effect.
+_FOREIGN = {
+    **dict.fromkeys(("max_new_tokens", "max_output_tokens", "n_predict", "num_predict"), "max_tokens"),
+    **dict.fromkeys(("temp", "do_sample"), "temperature"),
+    **dict.fromkeys(("stop_sequences", "stop_strings"), "stop"),
+    **dict.fromkeys(("guided_json", "guided_regex", "grammar"), "json_schema or regex"),
+    **dict.fromkeys(("parameters", "sampling_params", "settings"), "each setting beside the prompt"),
+    "repeat_penalty": "repetition_penalty",
+    "system_prompt": "system",
+}
+_LIKENESS = 0.82  # above that of prompt_id to prompt
+
+
+@dataclass(frozen=True)
+class Defaults:
+    options: Mapping[str, Any]
+    system: str | None = None
+    chat: bool = False  # a text prompt is a user's message
+
+
+@dataclass(frozen=True)
+class Request:
+    index: int  # among the requests, from 0
+    line: int  # only for messages: how the input is laid out must not change the output
+    id: Any
+    prompt: str | list[int] | None
+    messages: list[dict[str, Any]] | None
+    variables: dict[str, Any]  # of the template
+    options: Options
+    extra: dict[str, Any]  # the user's own keys
+
+    @property
+    def digest(self) -> str:
+        return digest_of([self.id, self.prompt, self.messages, self.variables, self.extra])
+
+
+def checked_request(entry: Any, index: int, line: int, defaults: Defaults) -> Request:
+    given = _flattened({"prompt": entry} if isinstance(entry, str) else entry)
+    extra = {key: given.pop(key) for key in list(given) if key not in _KNOWN}
+    for key in extra:
+        if meant := _meant(key):
+            raise ArgumentError(
+                f'{key!r:.40} is not a setting; write {meant}, or put data of your own under "metadata"'
+            )
+    if ("prompt" in given) == ("messages" in given):
+        problem = 'both "prompt" and' if "prompt" in given else 'neither "prompt" nor'
+        raise ArgumentError(f'has {problem} "messages"; {_EXAMPLE}')
+    prompt, messages, variables = given.get("prompt"), given.get("messages"), _variables(given)
+    if isinstance(prompt, str) and defaults.chat:
+        prompt, messages = None, [{"role": "user", "content": check_text(prompt, "the prompt")}]
+    system = given.get("system", defaults.system)
+    if messages is not None:
+        messages = _messages(messages, system)
+    elif system is not None or variables:
+        raise ArgumentError(
+            'a system message, tools or variables need the chat template; give "messages", or add --chat'
+        )
+    else:
+        prompt = _prompt(prompt)
+    options = _options(given, defaults.options, [index, prompt, messages])
+    return Request(index, line, given.get("id"), prompt, messages, variables, options, extra)
+
+
+def _flattened(entry: Any) -> dict[str, Any]:
+    """One level of keys under their usual names. A null is as good as no key, as tables are exported."""
+    if not isinstance(entry, dict):
+        raise ArgumentError(f"{entry!r:.40} is neither an object nor a string; {_EXAMPLE}")
+    pairs: list[tuple[str, Any]] = list(entry.items())
+    if isinstance(body := entry.get("body"), dict):
+        if not str(url := entry.get("url", "completions")).endswith("completions"):
+            raise ArgumentError(f"the url is {url!r:.40}; only completions and chat completions are answered")
+        for key, value in body.items():
+            if value is not None and key not in _KNOWN and key not in _INERT:
+                raise ArgumentError(f"the body's {key!r:.40} is not a setting; {_way_out(key)}")
+        pairs = [pair for pair in pairs if pair[0] not in ("body", "url", "method")] + list(body.items())
+    given: dict[str, Any] = {}
+    for key, value in pairs:
+        name = _ALIASES.get(key, key)
+        if value is not None and given.setdefault(name, value) is not value and given[name] != value:
+            raise ArgumentError(f"{key!r:.40} gives a second value for {name}; keep one")
+    return given
+
+
+def _way_out(key: str) -> str:
+    return f"write {meant}" if (meant := _meant(key)) else "leave it out"
+
+
+@functools.lru_cache(1024)
+def _meant(key: str) -> str | None:
+    """The setting that an unknown key seems to stand for."""
+    if key == "choices":  # a column of many data sets
+        return None
+    plain = key.strip().lower().replace("-", "_")
+    return _FOREIGN.get(plain) or next(iter(difflib.get_close_matches(plain, _KNOWN, 1, _LIKENESS)), None)
+
+
+def _prompt(prompt: Any) -> str | list[int]:
+    if isinstance(prompt, str):
+        return check_text(prompt, "the prompt")
+    if not isinstance(prompt, list) or not all(isinstance(id, int) for id in prompt):
+        raise ArgumentError(
+            f'the prompt is {prompt!r:.40}; give one text or a list of token ids, or a chat as "messages"'
+        )
+    return [whole("a token id", id, 0) for id in prompt]
+
+
+def _messages(messages: Any, system: Any) -> list[dict[str, Any]]:
+    if not isinstance(messages, list) or not messages:
+        raise ArgumentError(f"the messages are {messages!r:.40}; {_EXAMPLE}")
+    checked = [checked_message(message, f"messages[{at}]") for at, message in enumerate(messages)]
+    for at, message in enumerate(checked):
+        check_text(message.get("content") or "", f"messages[{at}]")
+    if system is None or checked[0]["role"] in ("system", "developer"):
+        return checked
+    return [{"role": "system", "content": check_text(system, "the system message")}, *checked]
+
+
+def _variables(given: Mapping[str, Any]) -> dict[str, Any]:
+    variables, tools = given.get("variables", {}), given.get("tools", [])
+    if not isinstance(variables, dict):
+        raise ArgumentError(f"the template's variables are {variables!r:.40}; give an object")
+    if not isinstance(tools, list):
+        raise ArgumentError(f"the tools are {tools!r:.40}; give a list")
+    return variables | {"tools": tools} if tools else variables
+
+
+def _options(given: Mapping[str, Any], defaults: Mapping[str, Any], identity: Any) -> Options:
+    for name, only in _FIXED.items():
+        if given.get(name, only) != only:
+            raise ArgumentError(
+                f"{name} is {given[name]!r:.40}, but a request gets one plain answer; leave it out"
+            )
+    own = respelled({name: given[name] for name in NAMES if name in given})
+    if isinstance(own.get("logprobs"), bool) or given.get("top_logprobs"):
+        own["logprobs"] = chat_logprobs(own.get("logprobs") is True, given.get("top_logprobs"))
+    if "response_format" in given:
+        schema = format_schema(given["response_format"])
+        if own.setdefault("json_schema", schema) != schema and schema is not None:
+            raise ArgumentError("response_format and json_schema give two schemas; keep one")
+    if "json_schema" in own or "regex" in own:
+        own = {"json_schema": None, "regex": None} | own
+    options = {**defaults, **own}
+    if options.get("temperature") and options.get("seed") is None:
+        spelled = json.dumps(identity, separators=(",", ":"), sort_keys=True)
+        options["seed"] = int.from_bytes(hashlib.sha256(spelled.encode()).digest()[:4], "little")
+    return checked_options(options)

@@ -1,0 +1,80 @@
+"""Finds where a job stopped. No file is changed until all that it holds is known to be this job's."""
+
+import datetime
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+from fatsimd._errors import FileError
+from fatsimd.llm.jobs.batch.inputs import Input
+from fatsimd.llm.jobs.batch.journal import UNTOUCHED, Journal
+from fatsimd.llm.jobs.batch.records import Job, compact, question
+from fatsimd.llm.jobs.batch.requests import Request
+
+
+@dataclass
+class Tally:
+    done: int = 0
+    failed: int = 0
+    first_failure: str | None = None
+
+    def add(self, error: str | None) -> None:
+        self.done += 1
+        if error is not None:
+            self.failed += 1
+            self.first_failure = self.first_failure or f"on line {self.done} of the output: {error}"
+
+
+def with_date(job: Job, output: Journal, receipts: Journal | None) -> Job:
+    """That of the records so far, or else today's."""
+    records = chain(output.records(), receipts.records() if receipts else ())
+    dates = (record["date"] for record, _ in records if "date" in record)
+    return replace(job, date=next(dates, str(datetime.date.today())))
+
+
+def resume(job: Job, requests: Input, output: Journal, receipts: Journal | None) -> Tally:
+    tally, size, receipts_size = Tally(), 0, 0
+    for record, end in _checked(job, requests, output):
+        if record["index"] != tally.done or "receipt" in record:
+            raise FileError(f"{output.path}: line {tally.done + 1} is not the next answer; {UNTOUCHED}")
+        tally.add(record.get("error"))
+        size = end
+    if receipts:
+        for record, end in _checked(job, requests, receipts):
+            if "receipt" not in record:
+                raise FileError(f"{receipts.path}: holds answers, not receipts; {UNTOUCHED}")
+            if record["index"] < tally.done:  # a receipt is written before its answer
+                receipts_size = end
+        receipts.keep(receipts_size)
+    output.keep(size)
+    return tally
+
+
+def _checked(job: Job, requests: Input, journal: Journal) -> Iterator[tuple[dict[str, Any], int]]:
+    rest = iter(requests)
+    for number, (record, end) in enumerate(journal.records(), 1):
+        request = next((request for request in rest if request.index >= record["index"]), None)
+        if request is None:
+            difference: str | None = f"answers a request that {requests.name} does not have"
+        else:
+            difference = _difference(record, job, request, requests.name)
+        if difference:
+            raise FileError(f"{journal.path}: line {number} {difference}; {UNTOUCHED}")
+        yield record, end
+
+
+def _difference(record: dict[str, Any], job: Job, request: Request, source: str) -> str | None:
+    now = question(request, job)
+    if record["request_digest"] != now["request_digest"]:
+        return f"answers another request than line {request.line} of {source}"
+    compared = [("the date", record.get("date"), now.get("date"))]
+    for section, label in (("settings", "{}"), ("model", "the model's {}")):
+        then = record[section] if isinstance(record.get(section), dict) else {}
+        names = then | now[section]
+        compared[:0] = [(label.format(name), then.get(name), now[section].get(name)) for name in names]
+    for what, *values in compared:
+        old, new = ("unset" if value is None else compact(value) for value in values)
+        if old != new:
+            return f"was made with {what} {old:.80}, but now it is {new:.80}"
+    return None

@@ -1,0 +1,148 @@
+"""Writes a model as a quantized GGUF file. The formats are those that `load(quant=...)` chooses."""
+
+import os
+import shutil
+import warnings
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from fatsimd import _native
+from fatsimd._errors import ArgumentError, FileError
+from fatsimd.core.caches import replacing
+from fatsimd.core.checks import thread_count
+from fatsimd.core.convert import convert, rows_at_once
+from fatsimd.core.machine import formats
+from fatsimd.llm.architectures import architecture_of
+from fatsimd.llm.architectures.base import Architecture
+from fatsimd.llm.files.checkpoint import Checkpoint, open_checkpoint
+from fatsimd.llm.files.gguf import Metadata
+from fatsimd.llm.files.gguf_writer import Entry, Setting, encode_setting, write_gguf
+from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.load import widening_notes
+from fatsimd.llm.tokenizer.from_folder import folder_vocabulary
+from fatsimd.llm.tokenizer.to_gguf import vocabulary_metadata, vocabulary_notes
+from fatsimd.llm.weights.recipes import FILE_TYPES, find_recipe
+from fatsimd.llm.weights.tensors import Outline, Part, Weights
+
+_QUANTIZATION_VERSION = 2  # of the blocks' layouts; GGUF requires the key in a quantized file
+
+
+def quantize_model(
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    quant: str,
+    threads: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Entry]:
+    """Returns the tensors that were written. `out` appears whole or not at all.
+
+    `progress` is told the weights done and their total.
+    """
+    recipe, thread_limit = find_recipe(quant), thread_count(threads)
+    checkpoint = open_checkpoint(model)
+    _check_destination(Path(out), checkpoint)
+    architecture = architecture_of(checkpoint)
+    weights = Outline(checkpoint, architecture.stored_name, recipe, architecture.layers)
+    architecture.forward(Graph("f16"), weights)  # names and checks every tensor
+    weights.check_all_used()
+    parts = [part for stack in weights.stacks for part in stack.parts]
+    notes = widening_notes(weights) + _requantizing_notes(parts)
+
+    vectors, orders = dict(weights.vectors), {}
+    if isinstance(checkpoint.settings, Metadata):
+        metadata = {key: checkpoint.settings.encoded(key) for key in checkpoint.settings}
+        alignment = checkpoint.settings.get("general.alignment", 32)
+    else:
+        metadata, alignment = _folder_metadata(checkpoint, architecture, weights, notes), 32
+        vectors |= architecture.gguf_vectors()
+        orders = {part.name: architecture.gguf_row_order(part.name) for part in parts}
+    metadata["general.file_type"] = encode_setting(FILE_TYPES[recipe])
+    metadata.setdefault("general.quantization_version", encode_setting(_QUANTIZATION_VERSION))
+
+    done, total = 0, sum(part.rows * part.shape[-1] for part in parts)
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, total)
+
+    entries = [_vector_entry(name, values) for name, values in vectors.items()]
+    entries += [_matrix_entry(part, orders.get(part.name, (0,)), thread_limit, advance) for part in parts]
+    # A GGUF keeps its order. A folder's names are not GGUF's, and its matrices stay in the order of use.
+    places = {name: place for place, name in enumerate(checkpoint.tensors)}
+    entries.sort(key=lambda entry: places.get(entry.name, 0))
+    for note in notes:
+        warnings.warn(f"{checkpoint.name}: {note}", stacklevel=2)
+    _write(Path(out), metadata, entries, alignment)
+    return entries
+
+
+def _check_destination(out: Path, checkpoint: Checkpoint) -> None:
+    if out.exists() and not out.is_file():
+        raise FileError(f"{out}: is not a regular file, so it cannot be replaced; give a file's name")
+    if out.exists() and any(map(out.samefile, checkpoint.files)):
+        raise ArgumentError(
+            f"{out}: is the model's own file, and quantizing cannot be undone; give a new name"
+        )
+
+
+def _requantizing_notes(parts: Sequence[Part]) -> list[str]:
+    changed = {part.tensor.format for part in parts if part.format != part.tensor.format}
+    quantized = ", ".join(sorted(format for format in changed if formats()[format].block > 1))
+    advice = "their errors stay, so an F16 or BF16 copy of the model gives a better result"
+    return [f"requantizing weights that are already quantized ({quantized}): {advice}"] if quantized else []
+
+
+def _folder_metadata(
+    checkpoint: Checkpoint, architecture: Architecture, weights: Weights, notes: list[str]
+) -> dict[str, bytes]:
+    vocabulary = folder_vocabulary(checkpoint.name, checkpoint.location)
+    rows = weights.rows_of("token_embd.weight")
+    settings: dict[str, Setting] = architecture.gguf_metadata(rows)
+    settings["general.name"] = Path(checkpoint.name).resolve().name
+    settings |= vocabulary_metadata(vocabulary, rows)
+    notes += vocabulary_notes(vocabulary) + architecture.gguf_notes()
+    return {key: encode_setting(value) for key, value in settings.items()}
+
+
+def _vector_entry(name: str, values: "array[float]") -> Entry:
+    return Entry(name, "f32", (len(values),), len(values) * values.itemsize, [values.tobytes()])
+
+
+def _matrix_entry(part: Part, order: Sequence[int], threads: int, advance: Callable[[int], None]) -> Entry:
+    """Each group of len(order) rows is written in that order."""
+    tensor, columns, group = part.tensor, part.shape[-1], len(order)
+    after = _native.row_bytes(part.format, columns)
+    step = group * -(-rows_at_once(columns) // group)
+
+    def pieces() -> Iterator[memoryview]:
+        for count, stored in part.slices(step):
+            data = stored
+            if part.format != tensor.format:
+                data = memoryview(convert(data, tensor.format, part.format, count, columns, threads))
+            if group == 1:
+                yield data
+            else:
+                picked = (start + row for start in range(0, count, group) for row in order)
+                yield from (data[row * after : (row + 1) * after] for row in picked)
+            advance(count * columns)
+
+    return Entry(part.name, part.format, part.shape, part.rows * after, pieces())
+
+
+def _write(out: Path, metadata: dict[str, bytes], entries: Sequence[Entry], alignment: int) -> None:
+    needed = sum(map(len, metadata.values())) + sum(entry.nbytes for entry in entries)
+    try:
+        disk = shutil.disk_usage(out.resolve().parent)
+        if disk.total and needed > disk.free:  # some network file systems report nothing
+            raise FileError(
+                f"{out}: needs {needed / 1e6:,.0f} MB, but the disk has {disk.free / 1e6:,.0f} MB free; "
+                "make room or write it elsewhere"
+            )
+        with replacing(out.resolve()) as file:
+            write_gguf(file, metadata, entries, alignment)
+            file.flush()
+            os.fsync(file.fileno())  # a full disk may only show here, and a crash must not leave holes
+    except OSError as error:
+        raise FileError(f"{out}: cannot be written: {error.strerror}") from None

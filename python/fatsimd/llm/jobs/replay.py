@@ -1,0 +1,99 @@
+"""Runs a receipt's generation again, and says what differs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fatsimd._errors import ArgumentError, FileError, UnsupportedError
+from fatsimd.core.receipt import SCHEMA
+from fatsimd.llm.generate.options import checked_options
+from fatsimd.llm.generate.prompts import Prompt, text_prompt
+from fatsimd.llm.generate.results import Generation
+from fatsimd.llm.load import load
+from fatsimd.llm.model import Model
+
+_NEEDED: dict[str, dict[str, type]] = {
+    "model": {"reference": str, "context": int, "kv_cache": str},
+    "input": {"kind": str, "digest": str},
+    "output": {"digest": str},
+    "sampling": {},
+}
+_INPUTS = {
+    "the numerics version": ("numerics",),
+    "the model's files": ("model", "digest"),
+    "the chat template": ("input", "template_digest"),
+    "the prompt": ("input", "digest"),
+}
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    recorded: Any
+    now: Any
+
+
+@dataclass(frozen=True)
+class Replay:
+    generation: Generation
+    inputs: list[Difference]
+    output: Difference | None
+
+
+def check_receipt(name: str, receipt: Any) -> None:
+    if not isinstance(receipt, dict) or not isinstance(receipt.get("schema"), int):
+        raise FileError(f"{name}: is not a receipt; `fatsimd run --receipt FILE` writes one")
+    if receipt["schema"] > SCHEMA:
+        raise UnsupportedError(f"{name}: was written by a newer fatsimd; upgrade")
+    for section, kinds in _NEEDED.items():
+        if not isinstance(receipt.get(section), dict):
+            raise FileError(f"{name}: has no {section!r}, so it is not the receipt of a generation")
+        for key, kind in kinds.items():
+            if not isinstance(receipt[section].get(key), kind):
+                raise FileError(f"{name}: its {section}.{key} is missing or damaged")
+    checked_options(receipt["sampling"])
+
+
+def replay(
+    receipt: Mapping[str, Any],
+    prompt: str | Sequence[Any] | Mapping[str, Any] | None = None,
+    model: str | None = None,
+    threads: int | None = None,
+) -> Replay:
+    """`prompt` stands in for the recorded one: a text, a list of ids or messages, or messages with variables.
+
+    `model` says where the model is on this machine.
+    """
+    recorded, facts = receipt["input"], receipt["model"]
+    if prompt is None and "ids" not in recorded:
+        raise ArgumentError(
+            "the receipt holds only a digest of the prompt; give the prompt with --prompt or --prompt-file, "
+            "or make receipts with --record-prompt"
+        )
+    location = model or facts["reference"]
+    loaded = load(location, facts.get("quant"), threads, facts["context"], kv_cache=facts["kv_cache"])
+    generation = loaded.generate(_prompt(loaded, recorded, prompt), **receipt["sampling"])
+
+    def compare(what: str, path: tuple[str, ...]) -> Difference | None:
+        then: Any = receipt
+        now: Any = generation.receipt
+        for key in path:
+            then, now = then.get(key), now.get(key)
+        return None if then == now else Difference(what, then, now)
+
+    inputs = [difference for what, path in _INPUTS.items() if (difference := compare(what, path))]
+    return Replay(generation, inputs, compare("the output", ("output", "digest")))
+
+
+def _prompt(model: Model, recorded: Mapping[str, Any], given: Any) -> Prompt:
+    kind = recorded["kind"]
+    if given is None:
+        given = recorded if kind == "chat" else recorded.get("text", recorded["ids"])
+    if kind != "chat":
+        return text_prompt(model.tokenizer, given) if isinstance(given, str) else model._prompt(given)
+    if isinstance(given, str):
+        given = [{"role": "user", "content": given}]
+    body = given if isinstance(given, Mapping) else {"messages": given}
+    return model.chat_prompt(
+        body.get("messages", []), date=recorded.get("date"), variables=body.get("variables")
+    )

@@ -1,0 +1,153 @@
+"""The vocabulary inside a GGUF file."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from fatsimd._errors import FileError, UnsupportedError
+from fatsimd.llm.tokenizer.families import FAMILIES, Family
+from fatsimd.llm.tokenizer.vocabulary import (
+    END_SPELLINGS,
+    SPACE,
+    AddedToken,
+    Vocabulary,
+    end_ids,
+    listed_merges,
+    splits,
+)
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
+_ROLES = {"bos": "bos", "eos": "eos", "eot": "eot", "eom": "eom", "unk": "unknown", "pad": "padding"}
+
+
+def gguf_vocabulary(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
+    value, array = partial(_value, name, metadata), partial(_array, name, metadata)
+    model = value("ggml.model", str)
+    if model is None:
+        raise FileError(f"{name}: holds no tokenizer; convert the model again, with its vocabulary")
+    if model not in ("gpt2", "llama", "gemma4"):
+        raise UnsupportedError(
+            f"{name}: has a tokenizer of the kind {model!r:.40}; fatsimd has byte-level BPE (gpt2) and "
+            "SentencePiece (llama, gemma4), so use a model with one of those"
+        )
+    byte_level = model == "gpt2"
+    family = _family(name, value("ggml.pre", str)) if byte_level else Family((), add_bos=True)
+    tokens = array("ggml.tokens", str)
+    ids = {"unk": 0, "bos": 1, "eos": 2} if model == "llama" else {}
+    for role, key in _ROLES.items():
+        id = value(f"ggml.{key}_token_id", int, ids.pop(role, None))
+        if id is not None and 0 <= id < len(tokens):
+            ids[role] = id
+        elif id is not None and role in ("bos", "eos"):
+            raise _invalid(name, f"ggml.{key}_token_id", f"is {id}, outside the {len(tokens)} tokens")
+    has_kinds = "tokenizer.ggml.token_type" in metadata
+    kinds = array("ggml.token_type", int, len(tokens)) if has_kinds else [_NORMAL] * len(tokens)
+    declared_ends = {ids[role] for role in ("eos", "eot", "eom") if role in ids}
+    for id in declared_ends | {ids[role] for role in ("bos",) if role in ids}:
+        if len(tokens[id]) > 1:  # a converter may leave them typed as text, which they are only if one letter
+            kinds[id] = _CONTROL
+    added = _added(tokens, kinds, rstrip=not byte_level and metadata.get("general.architecture") == "phi3")
+    space_prefix = not byte_level and value("ggml.add_space_prefix", bool, model == "llama")
+    if byte_level:
+        options: dict[str, Any] = {"ignore_merges": family.whole_words}
+    else:
+        options = {"byte_fallback": True, "fuse_unk": True}
+        if "unk" in ids:
+            options["unk_token"] = tokens[ids["unk"]]
+    if model == "llama":
+        merges = partial(_scored_merges, array("ggml.scores", float, len(tokens)), kinds)
+    else:
+        merges = partial(listed_merges, array("ggml.merges", str))
+    return Vocabulary(
+        name=name,
+        tokens=tokens,
+        added=added,
+        byte_level=byte_level,
+        space_prefix=space_prefix,
+        normalizer=None if byte_level else _sentencepiece_normalizer(space_prefix),
+        pre_tokenizer=_byte_level_pre_tokenizer(family) if byte_level else None,
+        options=options,
+        merges=merges,
+        bos=ids.get("bos"),
+        add_bos="bos" in ids and value("ggml.add_bos_token", bool, family.add_bos),
+        stop_ids=frozenset(declared_ends | end_ids(added)),
+        template=value("chat_template", str),
+        tool_template=value("chat_template.tool_use", str),
+        template_tokens={f"{role}_token": tokens[id] for role, id in ids.items()},
+    )
+
+
+def _invalid(name: str, key: str, cause: str) -> FileError:
+    return FileError(f"{name}: tokenizer.{key} {cause}; the file is damaged, so download or convert it again")
+
+
+def _value(name: str, metadata: Mapping[str, Any], key: str, kind: type, default: Any = None) -> Any:
+    value = metadata.get(f"tokenizer.{key}")
+    if value is not None and type(value) is not kind:
+        raise _invalid(name, key, f"is not of type {kind.__name__}")
+    return default if value is None else value
+
+
+def _array(name: str, metadata: Mapping[str, Any], key: str, kind: type, count: int | None = None) -> Any:
+    array = _value(name, metadata, key, list)
+    if array is None or (array and type(array[0]) is not kind):
+        raise _invalid(name, key, f"is missing or not an array of {kind.__name__}")
+    if count not in (None, len(array)):
+        raise _invalid(name, key, f"has {len(array)} entries for {count} tokens")
+    return array
+
+
+def _family(name: str, pre: str | None) -> Family:
+    if pre is None or pre not in FAMILIES:
+        cause = (
+            "does not name its pre-tokenizer" if pre is None else f"has the unknown pre-tokenizer {pre!r:.40}"
+        )
+        raise UnsupportedError(
+            f"{name}: {cause}, and a guess would tokenize wrongly; "
+            f"use the model's Hugging Face folder, or a GGUF with one of {', '.join(sorted(FAMILIES))}"
+        )
+    return FAMILIES[pre]
+
+
+def _added(tokens: Sequence[str], kinds: Sequence[int], rstrip: bool) -> dict[str, AddedToken]:
+    special = [id for id, kind in enumerate(kinds) if _UNKNOWN <= kind <= _USER_DEFINED]
+    # Converters leave some ends typed as text. But where <eos> is the end, as in Gemma, </s> is only HTML.
+    ends = END_SPELLINGS - {"</s>"} if any(tokens[id] == "<eos>" for id in special) else END_SPELLINGS
+    added = {}
+    for id in special:
+        if token := tokens[id]:
+            control = kinds[id] != _USER_DEFINED or token in ends
+            # GGUF has no field for it, but Phi-3's own tokens swallow the white space after them.
+            strips = rstrip and token not in ("<unk>", "<s>", "<|endoftext|>")
+            added[token] = AddedToken(id, control, rstrip=strips)
+    return added
+
+
+def _byte_level_pre_tokenizer(family: Family) -> dict[str, Any]:
+    steps: list[dict[str, Any]] = [
+        {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
+        for pattern in family.patterns
+    ]
+    steps.append({"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False})
+    return {"type": "Sequence", "pretokenizers": steps}
+
+
+def _sentencepiece_normalizer(space_prefix: bool) -> dict[str, Any]:
+    prefix = [{"type": "Prepend", "prepend": SPACE}] if space_prefix else []
+    replace = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE}
+    return {"type": "Sequence", "normalizers": [*prefix, replace]}
+
+
+def _scored_merges(
+    scores: Sequence[float], kinds: Sequence[int], among: Mapping[str, int]
+) -> list[tuple[str, str]]:
+    """SentencePiece joins the neighbours that make the best-scoring token, the leftmost of equals.
+
+    Equal scores occur in runs of spaces, where preferring the longer left part also grows the leftmost token.
+    """
+    ranked = [
+        (-scores[id], -len(left), -len(right), id, left, right)
+        for left, right in splits(among)
+        if kinds[id := among[left + right]] == _NORMAL
+    ]
+    return [merge[-2:] for merge in sorted(ranked)]

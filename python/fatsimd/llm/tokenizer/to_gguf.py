@@ -1,0 +1,167 @@
+"""A folder's vocabulary as GGUF metadata. What GGUF cannot say is refused: it would tokenize wrongly."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fatsimd._errors import FileError, UnsupportedError
+from fatsimd.llm.files.gguf_writer import Setting
+from fatsimd.llm.tokenizer.families import FAMILIES
+from fatsimd.llm.tokenizer.from_folder import pipeline_steps
+from fatsimd.llm.tokenizer.vocabulary import SPACE, Vocabulary, end_ids
+
+_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
+
+
+def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, Setting]:
+    """`rows` is the embedding's, and llama.cpp wants a token for each."""
+    # Gemma 3 1B keeps a token for images beyond its embedding, where no text can lead.
+    if not all(_is_idle(vocabulary, token) for token in vocabulary.tokens[rows:]):
+        raise FileError(
+            f"{vocabulary.name}: has {len(vocabulary.tokens):,} tokens but an embedding of {rows:,} rows; "
+            "use the tokenizer that belongs to the model"
+        )
+    tokens = [*vocabulary.tokens[:rows], *[""] * (rows - len(vocabulary.tokens))]
+    ids = {token: id for id, token in enumerate(tokens) if token}
+    try:
+        merges = vocabulary.merges(ids)
+    except (LookupError, TypeError, AttributeError):
+        raise FileError(
+            f"{vocabulary.name}: the tokenizer's merges are malformed; download it again"
+        ) from None
+    values: dict[str, Setting]
+    if vocabulary.byte_level:
+        values = {"model": "gpt2", "pre": _family_name(vocabulary), "merges": list(map(" ".join, merges))}
+    else:
+        _check_sentencepiece(vocabulary)
+        values = {"model": "llama", "pre": "default", "scores": _scores(tokens, merges)}
+        values["add_space_prefix"] = vocabulary.space_prefix
+    values["tokens"] = [token or f"[PAD{id}]" for id, token in enumerate(tokens)]
+    values["token_type"] = [_kind(vocabulary, token) for token in tokens]
+    values |= {f"{role}_token_id": id for role, id in _roles(vocabulary, ids).items()}
+    values["add_bos_token"] = vocabulary.add_bos
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
+    if vocabulary.template:
+        metadata["tokenizer.chat_template"] = vocabulary.template
+    if vocabulary.tool_template:
+        metadata["tokenizer.chat_templates"] = ["tool_use"]
+        metadata["tokenizer.chat_template.tool_use"] = vocabulary.tool_template
+    return metadata
+
+
+def _is_idle(vocabulary: Vocabulary, token: str) -> bool:
+    added = vocabulary.added.get(token)
+    if added is None or not added.control or added.id in (vocabulary.bos, *vocabulary.stop_ids):
+        return False
+    return token not in f"{vocabulary.template} {vocabulary.tool_template}"
+
+
+def vocabulary_notes(vocabulary: Vocabulary) -> list[str]:
+    """What is lost, though it seldom matters and every GGUF converter loses it."""
+    notes = []
+    if any(step["type"] == "NFC" for step in pipeline_steps(vocabulary.normalizer)):
+        notes.append("GGUF cannot ask for Unicode normalization, so give the new file text that is in NFC")
+    if any(token.lstrip or token.rstrip or token.single_word for token in vocabulary.added.values()):
+        notes.append("GGUF cannot say how added tokens treat the text around them, so ids may differ there")
+    if any(step.get("prepend_scheme") == "first" for step in _steps(vocabulary)):
+        notes.append("GGUF puts a space after every control token too, so a chat's ids may differ there")
+    return notes
+
+
+def _steps(vocabulary: Vocabulary) -> list[dict[str, Any]]:
+    steps = pipeline_steps([vocabulary.normalizer, vocabulary.pre_tokenizer])
+    return [step for step in steps if step["type"] not in ("Sequence", "NFC")]
+
+
+def _refusal(vocabulary: Vocabulary, what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{vocabulary.name}: fatsimd knows no GGUF name for the tokenizer's {what}, and a guess would "
+        "tokenize wrongly; run the folder itself with --quant, or quantize a GGUF of the model"
+    )
+
+
+def _family_name(vocabulary: Vocabulary) -> str:
+    patterns: list[str] = []
+    for step in _steps(vocabulary):
+        match step:
+            case {"type": "Digits", "individual_digits": True}:
+                patterns.append(r"\p{N}")
+            case {
+                "type": "Split",
+                "pattern": {"Regex": str(pattern)},
+                "behavior": "Isolated",
+                "invert": False,
+            }:
+                patterns.append(pattern)
+            case {
+                "type": "Split",
+                "pattern": {"Regex": str(pattern)},
+                "behavior": "Removed",
+                "invert": True,
+            } if pattern.endswith(r"|\s+(?!\S)|\s+"):
+                patterns.append(pattern)  # such a family's pattern matches everything, so nothing is removed
+            case {"type": "ByteLevel", "add_prefix_space": False}:
+                patterns += FAMILIES["gpt-2"].patterns if step.get("use_regex", True) else ()
+            case _:
+                raise _refusal(vocabulary, f"{step['type']!s:.40} step")
+    whole_words = bool(vocabulary.options.get("ignore_merges"))
+    for name, family in FAMILIES.items():
+        if _plainly(family.patterns) == _plainly(patterns) and family.whole_words == whole_words:
+            return name
+    raise _refusal(vocabulary, "way of cutting text into words")
+
+
+def _plainly(patterns: Sequence[str]) -> list[str]:
+    """Without the differences in spelling between equal patterns."""
+    return [p.replace(r"[\p{L}]", r"\p{L}").replace("\r", r"\r").replace("\n", r"\n") for p in patterns]
+
+
+def _check_sentencepiece(vocabulary: Vocabulary) -> None:
+    """GGUF's SentencePiece only rewrites spaces."""
+    has_spaces = True
+    for step in _steps(vocabulary):
+        match step:
+            case {"type": "Split", "pattern": {"String": " "}, "invert": False} if not has_spaces:
+                continue  # as in Gemma
+            case (
+                {"type": "Prepend", "prepend": mark}
+                | {"type": "Replace", "pattern": {"String": " "}, "content": mark}
+                | {"type": "Metaspace", "split": False, "replacement": mark}
+            ) if mark == SPACE:
+                has_spaces &= step["type"] == "Prepend"
+                continue
+        raise _refusal(vocabulary, f"{step['type']!s:.40} step")
+
+
+def _scores(tokens: Sequence[str], merges: Sequence[tuple[str, str]]) -> list[float]:
+    """SentencePiece makes the best-scoring token first, so a score is minus the rank of its first merge."""
+    ranks: dict[str, int] = {}
+    for left, right in merges:
+        ranks.setdefault(left + right, len(ranks))
+    return [float(-ranks.get(token, len(ranks))) for token in tokens]
+
+
+def _kind(vocabulary: Vocabulary, token: str) -> int:
+    if not vocabulary.byte_level and re.fullmatch("<0x[0-9A-F]{2}>", token):
+        return _BYTE
+    if not vocabulary.byte_level and token == vocabulary.options.get("unk_token"):
+        return _UNKNOWN
+    if token in vocabulary.added and vocabulary.added[token].control:
+        return _CONTROL
+    # Gemma's runs of spaces are added tokens, but no text spells them: they are reached by merging.
+    if token in vocabulary.added and (vocabulary.byte_level or SPACE not in token):
+        return _USER_DEFINED
+    return _NORMAL if token else _UNUSED
+
+
+def _roles(vocabulary: Vocabulary, ids: Mapping[str, int]) -> dict[str, int]:
+    named = {"unk_token": vocabulary.options.get("unk_token", ""), **vocabulary.template_tokens}
+    keys = {"eos": "eos_token", "unknown": "unk_token", "padding": "pad_token"}
+    roles = {role: ids[named[key]] for role, key in keys.items() if named.get(key) in ids}
+    if vocabulary.bos is not None:
+        roles["bos"] = vocabulary.bos
+    if vocabulary.stop_ids:
+        roles.setdefault("eos", min(vocabulary.stop_ids))
+    # Readers know the usual ends by their spelling, and GGUF has two more keys for any others.
+    others = sorted(vocabulary.stop_ids - end_ids(vocabulary.added) - {roles.get("eos")})
+    return roles | dict(zip(("eot", "eom"), others, strict=False))

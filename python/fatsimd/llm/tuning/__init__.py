@@ -1,0 +1,1 @@
+"""A model's side of tuning, profiling and re-planning."""

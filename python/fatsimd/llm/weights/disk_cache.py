@@ -1,0 +1,42 @@
+"""Gets a model's packed weights from the disk cache, and puts them there."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fatsimd.core import packing_cache
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.weights.identity import stamp
+from fatsimd.llm.weights.tensors import Weights
+
+
+@dataclass(frozen=True)
+class Cached:
+    key: str
+    stamps: Mapping[Path, str]
+    matrices: Mapping[str, memoryview]
+    reason: str  # for a miss
+
+
+def find_packed(checkpoint: Checkpoint, recipe: str | None) -> Cached:
+    packing_cache.size_limit()  # a mistake in it is reported before the work
+    stamps = {path: stamp(path) for path in checkpoint.files}
+    key = packing_cache.make_key(list(stamps.values()), recipe)
+    found = packing_cache.read(key)
+    if isinstance(found, str):
+        return Cached(key, stamps, {}, found)
+    return Cached(key, stamps, found, "other_layout")
+
+
+def keep_packed(cached: Cached | None, weights: Weights) -> dict[str, Any]:
+    """Stores the weights after a miss. Returns the receipt's section."""
+    if cached is None:
+        return {"key": None, "status": "off", "reason": "not_requested"}
+    if not weights.unpacked():
+        return {"key": cached.key, "status": "hit", "reason": None}
+    failure: str | None = "model_changed"
+    if all(stamped and stamp(path) == stamped for path, stamped in cached.stamps.items()):
+        failure = packing_cache.write(cached.key, {stack.name: stack.matrix for stack in weights.stacks})
+    miss = {"key": cached.key, "status": "miss", "reason": cached.reason}
+    return miss | {"stored": failure is None, "stored_reason": failure}

@@ -1,0 +1,78 @@
+"""Which model this is, for receipts: its formats, and a digest that is computed on demand and cached."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fatsimd.core.caches import read_record, write_record
+from fatsimd.core.receipt import unknown
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.weights.tensors import Weights
+
+_SCHEMA = 1
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the file does. Empty if the file is gone."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ""
+    return f"{path.resolve()}|{status.st_size}|{status.st_mtime_ns}|{status.st_ctime_ns}|{status.st_ino}"
+
+
+def _file_digest(path: Path, stamped: str) -> str:
+    name = f"digests/{hashlib.sha256(stamped.encode(errors='replace')).hexdigest()}.json"
+    if (
+        (record := read_record(name, _SCHEMA))
+        and isinstance(known := record.get("sha256"), str)
+        and len(known) == 64
+    ):
+        return known
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    if stamp(path) == stamped:
+        write_record(name, _SCHEMA, {"sha256": digest.hexdigest()})
+    return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Identity:
+    facts: dict[str, Any]
+    stamps: dict[Path, str]  # as they were when the model was loaded
+
+    @cached_property
+    def digest(self) -> dict[str, Any]:
+        """The SHA-256 of a single file, or else of the files' listing as sha256sum prints it."""
+        try:
+            digests = {path: _file_digest(path, stamped) for path, stamped in self.stamps.items()}
+        except OSError as error:
+            return unknown("digest", f"the model's files can no longer be read: {error}")
+        if any(stamp(path) != stamped for path, stamped in self.stamps.items()):
+            return unknown("digest", "the model's files have changed since it was loaded")
+        if len(digests) == 1:
+            return {"digest": "sha256:" + digests.popitem()[1]}
+        listing = "".join(f"{digest}  {path.name}\n" for path, digest in digests.items())
+        return {"digest": "sha256:" + hashlib.sha256(listing.encode(errors="replace")).hexdigest()}
+
+
+def identify(checkpoint: Checkpoint, weights: Weights, **facts: Any) -> Identity:
+    parts = [part for stack in weights.stacks for part in stack.parts]
+    return Identity(
+        {
+            "name": checkpoint.name,
+            "revision": checkpoint.revision,
+            "architecture": checkpoint.architecture,
+            "container": checkpoint.kind,
+            "formats": dict(Counter(part.format for part in parts)),
+            "stored_formats": dict(Counter(part.tensor.format for part in parts)),
+            "weight_bytes": sum(stack.matrix.nbytes for stack in weights.stacks),
+            **facts,
+        },
+        {path: stamp(path) for path in checkpoint.files},
+    )

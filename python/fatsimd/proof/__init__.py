@@ -1,1 +1,0 @@
-"""Evidence for the promises: verify, bench and gate."""
