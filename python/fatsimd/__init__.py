@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fatsimd.llm.generate.results import Generation
     from fatsimd.llm.load import load
     from fatsimd.llm.model import Model
-    from fatsimd.llm.tokenizer import load_tokenizer
+    from fatsimd.llm.tokenizer.load import load_tokenizer
     from fatsimd.tuning.profiles.profile import Profile
 
 __all__ = [
@@ -43,7 +43,7 @@ _HOMES = {
     "from_blocks": "arrays",
     "isa": "core.machine",
     "load": "llm.load",
-    "load_tokenizer": "llm.tokenizer",
+    "load_tokenizer": "llm.tokenizer.load",
     "matmul": "arrays",
     "quantize": "arrays",
     "subscribe": "core.events",

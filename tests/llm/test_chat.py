@@ -10,7 +10,7 @@ import pytest
 import ggufs
 from fatsimd._errors import ArgumentError, Error, UnsupportedError
 from fatsimd.llm.chat import sandbox
-from fatsimd.llm.tokenizer import load_tokenizer
+from fatsimd.llm.tokenizer.load import load_tokenizer
 
 START, END = ggufs.TOKENS.index("<|im_start|>"), ggufs.EOS
 EACH = "{% for m in messages %}BODY{% endfor %}<|im_end|>"

@@ -12,7 +12,7 @@ import ggufs
 import needs
 from fatsimd._errors import ArgumentError, Error, FileError, UnsupportedError
 from fatsimd.llm.files.checkpoint import open_checkpoint
-from fatsimd.llm.tokenizer import load_tokenizer, tokenizer_of
+from fatsimd.llm.tokenizer.load import load_tokenizer, tokenizer_of
 
 TEXTS = [
     "",

@@ -11,8 +11,8 @@ from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, Sp
 
 import ggufs
 from fatsimd._errors import FileError
-from fatsimd.llm.tokenizer import load_tokenizer
 from fatsimd.llm.tokenizer.from_folder import folder_vocabulary
+from fatsimd.llm.tokenizer.load import load_tokenizer
 from fatsimd.llm.tokenizer.to_gguf import vocabulary_metadata
 
 TEXT = "It's  1234567 HTTPServers, I'LL see/\n/ naïve 模型🦙 <b>the</b>\r\n\n        return theThe 3.14  "

@@ -20,7 +20,8 @@ from fatsimd.llm.generate.results import Generation, Stream
 from fatsimd.llm.generate.scheduler import Batcher
 from fatsimd.llm.generate.sequence import Answer, Request
 from fatsimd.llm.graph.network import Context, Network
-from fatsimd.llm.tokenizer import Tokenizer, tokenizer_of
+from fatsimd.llm.tokenizer.load import tokenizer_of
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.llm.weights.identity import Identity
 from fatsimd.tuning.settings import Tuning, choices_of
 

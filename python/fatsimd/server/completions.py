@@ -6,7 +6,7 @@ from typing import Any
 from fatsimd.llm.generate.prompts import Prompt, text_prompt
 from fatsimd.llm.generate.sampler import LogProbability
 from fatsimd.llm.generate.sequence import Answer, Piece
-from fatsimd.llm.tokenizer import Tokenizer
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.server.errors import wrong
 from fatsimd.server.order import Kind, Order, choices_of, make_order, token_text
 from fatsimd.server.parameters import (

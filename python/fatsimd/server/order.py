@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompts import Prompt
 from fatsimd.llm.generate.sequence import Answer, Piece
-from fatsimd.llm.tokenizer import Tokenizer
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.server.errors import ApiError
 from fatsimd.server.parameters import count, field
 from fatsimd.server.served import Served

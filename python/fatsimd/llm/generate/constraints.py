@@ -7,7 +7,7 @@ from typing import Any
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.sampler import Row
-from fatsimd.llm.tokenizer import Tokenizer
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 
 try:
     import llguidance

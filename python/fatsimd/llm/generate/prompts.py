@@ -8,7 +8,7 @@ from typing import Any, Literal, SupportsIndex
 
 from fatsimd._errors import ArgumentError, ContextLengthError
 from fatsimd.core.checks import whole
-from fatsimd.llm.tokenizer import Tokenizer
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)

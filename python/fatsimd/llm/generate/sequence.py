@@ -15,7 +15,7 @@ from fatsimd.llm.generate.prompts import Prompt
 from fatsimd.llm.generate.results import Generation, output_digest
 from fatsimd.llm.generate.sampler import LogProbability, Row, Sampler, adjust, adjusts
 from fatsimd.llm.generate.usage import Usage
-from fatsimd.llm.tokenizer import Tokenizer
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 
 
 class Piece(NamedTuple):
