@@ -19,7 +19,8 @@ import pytest
 import children
 import needs
 from fatsimd import cli, dsp
-from fatsimd.dsp.tools import audio_files, verifying
+from fatsimd.dsp import verification
+from fatsimd.dsp.tools import audio_files
 
 RATE = 8000
 NOISE = np.random.default_rng(0).uniform(-0.5, 0.5, (1000, 2)).astype(np.float32)
@@ -29,7 +30,7 @@ ECHO = "(y := dsp.feedback(x.lanes)).define(x + {} * dsp.delay(y, 5000))"
 @pytest.fixture(autouse=True)
 def soundfile(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(verifying, "_BACKENDS", ("vm",))
+    monkeypatch.setattr(verification, "_BACKENDS", ("vm",))
     module = needs.module("soundfile")
     module.write("in.wav", NOISE, RATE, "FLOAT")
     effect("x")

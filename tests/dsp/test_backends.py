@@ -15,10 +15,12 @@ import fatsimd
 import needs
 from dsp.programs import awkward_audio, random_program, run, showcase
 from fatsimd import _native, dsp
-from fatsimd.dsp import plans, signals
+from fatsimd.dsp.analysis import accuracy
 from fatsimd.dsp.backends import c_compiler, c_source
+from fatsimd.dsp.driver import executables
+from fatsimd.dsp.language import signals
 from fatsimd.dsp.passes.options import Options
-from fatsimd.dsp.tools import accuracy, rendering
+from fatsimd.dsp.runtime import streams
 from libsimd import bochs
 from rationals import at_most
 
@@ -38,12 +40,14 @@ def differing(seeds, size=6):
         off = frozenset(rng.sample(dsp.PASSES, rng.choice([0, 0, 1, 6])))
         options = Options(off, isa=rng.choice([*SETS, SETS[-1], SETS[-1]]))
         variants = Options(frozenset(dsp.PASSES)), options, replace(options, compiled=True)
-        cases.append([plans.make_plan(graph, each) for each in variants])
+        cases.append([executables.build(graph, each) for each in variants])
     found = []
-    for seed, (plain, vm, _), c in zip(seeds, cases, plans.link([case[2] for case in cases]), strict=True):
+    for seed, (plain, vm, _), c in zip(
+        seeds, cases, executables.link([case[2] for case in cases]), strict=True
+    ):
         audio = awkward_audio(seed, 700, plain.graph.channels)
         expected = run(dsp.Stream(plain, 1, False, "scalar"), audio)
-        at_rest = rendering.process(dsp.Stream(vm, 1, False), audio)
+        at_rest = streams.process(dsp.Stream(vm, 1, False), audio)
         assert accuracy.judge(plain.graph, audio, at_rest).ok, seed
         for plan, blocks, threads in ((vm, (1, 64, 7, 300), 1), (c, (333, 1, 50), 2)):
             if run(dsp.Stream(plan, threads, False, plan.options.isa), audio, blocks) != expected:
@@ -118,8 +122,8 @@ def test_loops_for_sixteen_lanes(expected, monkeypatch):
     """As for AVX-512, but in the compiler's portable vectors, so that any CPU runs them."""
     monkeypatch.setenv("CC", f"{needs.program('cc')} -O0")
     monkeypatch.setitem(c_compiler._TARGETS, "avx512", c_source.Target("wide", 16))
-    plan = plans.make_plan(signals.trace(showcase, 48_000, 2)[0], Options(compiled=True, isa="avx512"))
-    assert run(dsp.Stream(plans.link([plan])[0], 1, False), AUDIO) == expected
+    plan = executables.build(signals.trace(showcase, 48_000, 2)[0], Options(compiled=True, isa="avx512"))
+    assert run(dsp.Stream(executables.link([plan])[0], 1, False), AUDIO) == expected
 
 
 def test_fast_math_in_cc_does_not_make_the_caller_flush_subnormals(monkeypatch, tmp_path):

@@ -13,8 +13,11 @@ import needs
 from dsp.programs import showcase
 from fatsimd import dsp
 from fatsimd.core import events
-from fatsimd.dsp import checking, ir, passes, plans, signals
+from fatsimd.dsp import ir, passes
 from fatsimd.dsp.backends import steps
+from fatsimd.dsp.driver import executables
+from fatsimd.dsp.ir import verifier
+from fatsimd.dsp.language import signals
 from fatsimd.dsp.passes.options import Options
 
 BANDS = np.linspace(0.1, 0.9, 64)
@@ -22,7 +25,7 @@ SECTIONS = [[0.2, 0.4, 0.2, 1, -0.4, 0.2]] * 4
 
 
 def plan_of(function, *off, **options):
-    return plans.make_plan(
+    return executables.build(
         signals.trace(function, 48_000, 1)[0], Options(frozenset(off), isa="avx2", **options)
     )
 
@@ -231,4 +234,4 @@ X = ir.Node("input", (), 1, 0)
 )
 def test_the_verifier_refuses(nodes, changes, message):
     with pytest.raises(dsp.ProgramError, match=message):
-        checking.check(replace(ir.Graph(tuple(nodes), (0,), 1, 48_000, {}), **changes))
+        verifier.check(replace(ir.Graph(tuple(nodes), (0,), 1, 48_000, {}), **changes))

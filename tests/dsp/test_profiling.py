@@ -16,7 +16,7 @@ import children
 import fatsimd
 import needs
 from fatsimd import cli, dsp
-from fatsimd.dsp import plans
+from fatsimd.dsp.driver import executables
 from fatsimd.dsp.profiling.replanning import replanner
 from fatsimd.tuning.profiles import files, views
 from fatsimd.tuning.profiles.profile import Cost, Profile, Rate
@@ -216,7 +216,7 @@ class Stage:
     def play(self, blocks, monkeypatch):
         for block in QUIET[: 64 * blocks].reshape(-1, 64):
             with monkeypatch.context() as patch:
-                patch.setattr(plans, "make_plan", None)  # no block may compile
+                patch.setattr(executables, "build", None)  # no block may compile
                 assert self.stream.process(block).tobytes() == self.plain.process(block).tobytes()
             while self.waiting:
                 self.waiting.pop()()
@@ -264,10 +264,10 @@ def test_a_stream_that_is_dropped_frees_its_memory_at_once():
 
 
 def test_plans_are_built_on_another_thread(monkeypatch):
-    stream, plain, builders, make = PLAIN.stream(replan=True), PLAIN.stream(), [], plans.make_plan
+    stream, plain, builders, make = PLAIN.stream(replan=True), PLAIN.stream(), [], executables.build
     stream._switch.replanner = replanner(stream._switch, rules=Rules(0, 20))
     monkeypatch.setattr(
-        plans, "make_plan", lambda *a: builders.append(threading.current_thread()) or make(*a)
+        executables, "build", lambda *a: builders.append(threading.current_thread()) or make(*a)
     )
     deadline = time.monotonic() + 60
     while len(stream._switch.replanner.receipt()["decisions"]) < 2 and time.monotonic() < deadline:
@@ -309,7 +309,8 @@ def test_a_stream_is_monitored_without_the_models():
     plan, profile, kinds, refused, reasons, same, has_models = children.python("""
         import http.client, json, sys
         import numpy as np
-        from fatsimd import _native, dsp
+        from fatsimd import _native
+        from fatsimd import dsp
         from fatsimd.server.audio import monitoring
 
         def ask(method, path, key="secret"):

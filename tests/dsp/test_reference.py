@@ -5,7 +5,8 @@ import pytest
 
 import needs
 from fatsimd import dsp
-from fatsimd.dsp import ir, reference
+from fatsimd.dsp import ir
+from fatsimd.dsp.ir import reference
 
 
 def noise(frames, channels=1):

@@ -11,8 +11,9 @@ import needs
 from dsp.programs import awkward_audio, random_program, showcase
 from fatsimd import _native, dsp
 from fatsimd.devtools.bench.audio.jobs import EXAMPLES
-from fatsimd.dsp import plans, signals
-from fatsimd.dsp.passes.options import Advice, Options
+from fatsimd.dsp.driver import executables
+from fatsimd.dsp.language import signals
+from fatsimd.dsp.passes.options import Hints, Options
 from fatsimd.dsp.profiling import recording
 from fatsimd.dsp.profiling.streams import GuidedStream
 
@@ -20,15 +21,15 @@ from fatsimd.dsp.profiling.streams import GuidedStream
 def family(graph, seed, compiled=False):
     """A plain plan, the general one, and two that follow made-up profiles."""
     rng, options = random.Random(seed), Options(compiled=compiled, isa=_native.isa())
-    general = plans.make_plan(graph, replace(options, advice=Advice(probes=True)))
+    general = executables.build(graph, replace(options, hints=Hints(probes=True)))
     nodes = general.schedule.graph.nodes
     sides = {(node.attr, side): 0 for node in nodes if node.op == "probe" for side in (True, False)}
     cycles = {node.where.rpartition("/")[2]: rng.choice([1, 300]) for node in nodes}
     resting = {name: each.default for name, each in graph.parameters.items()}
     some = dict(rng.sample(list(resting.items()), len(resting) // 2))
-    advices = Advice(resting, sides, rng.choice([8, 64])), Advice(some, {}, None, cycles, probes=True)
-    others = [plans.make_plan(graph, replace(options, advice=advice)) for advice in advices]
-    return [plans.make_plan(graph, options), general, *others]
+    advices = Hints(resting, sides, rng.choice([8, 64])), Hints(some, {}, None, cycles, probes=True)
+    others = [executables.build(graph, replace(options, hints=advice)) for advice in advices]
+    return [executables.build(graph, options), general, *others]
 
 
 def differs(plain, *guided, seed=0, frames=3000):
@@ -59,7 +60,9 @@ def differing(seeds, compiled=False):
     graphs = [
         signals.trace(function, 48_000, channels)[0] for function, channels in map(random_program, seeds)
     ]
-    linked = plans.link([plan for seed, graph in enumerate(graphs) for plan in family(graph, seed, compiled)])
+    linked = executables.link(
+        [plan for seed, graph in enumerate(graphs) for plan in family(graph, seed, compiled)]
+    )
     return [seed for n, seed in enumerate(seeds) if differs(*linked[4 * n : 4 * n + 4], seed=seed)]
 
 
@@ -99,7 +102,7 @@ def unheard(x):
 def test_states_go_on_where_nothing_hears_them(compiled):
     if compiled:
         needs.program("cc")
-    linked = plans.link(family(signals.trace(unheard, 48_000, 1)[0], 0, compiled))
+    linked = executables.link(family(signals.trace(unheard, 48_000, 1)[0], 0, compiled))
     assert not any(differs(*linked, seed=seed, frames=9000) for seed in range(1, 12))
 
 

@@ -10,16 +10,15 @@ import pytest
 import fatsimd
 import needs
 from fatsimd import dsp
-from fatsimd.dsp import passes
-from fatsimd.dsp.tools import verifying
+from fatsimd.dsp import passes, verification
 
 NOISE = np.random.default_rng(0).uniform(-1, 1, 2000).astype(np.float32)
 
 
 @pytest.fixture
 def vm_only(monkeypatch):
-    monkeypatch.setattr(verifying, "_BACKENDS", ("vm",))
-    monkeypatch.setattr(verifying, "_MOST_BLOCKS", 10)
+    monkeypatch.setattr(verification, "_BACKENDS", ("vm",))
+    monkeypatch.setattr(verification, "_MOST_BLOCKS", 10)
 
 
 def plant(monkeypatch, old, new, when=lambda options: True):
@@ -86,7 +85,7 @@ def test_fixed_parameters_and_fast_numerics(vm_only):
 
 def test_a_back_end_that_differs_by_a_bit_fails(monkeypatch):
     needs.program("cc")
-    monkeypatch.setattr(verifying, "_BACKENDS", ("vm", "c", "absent"))
+    monkeypatch.setattr(verification, "_BACKENDS", ("vm", "c", "absent"))
     plant(monkeypatch, 0.7, 0.70000005, lambda options: options.compiled)
     report = dsp.verify(dsp.compile(lambda x: dsp.onepole(x, 0.7)), NOISE[:100])
     assert report["backends"] == ["vm", "c"] and list(report["backends_not_run"]) == ["absent"]
@@ -95,8 +94,8 @@ def test_a_back_end_that_differs_by_a_bit_fails(monkeypatch):
 
 
 def test_a_dependence_on_the_block_size_fails(vm_only, monkeypatch):
-    process = verifying.process
-    monkeypatch.setattr(verifying, "process", lambda stream, x: process(stream, x) * (1 + (len(x) == 64)))
+    process = verification.process
+    monkeypatch.setattr(verification, "process", lambda stream, x: process(stream, x) * (1 + (len(x) == 64)))
     (fault,) = rows(dsp.verify(dsp.compile(lambda x: x), NOISE))["audio"]["faults"]
     assert fault == "on vm in blocks of 64, 640 frames differ, from frame 0"
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fatsimd
 from fatsimd import _native, exact
-from fatsimd.exact import running
+from fatsimd.exact import execution
 from fatsimd.exact.gemv import real_gemv
 from fatsimd.tuning import first_use
 from rationals import (
@@ -246,7 +246,7 @@ def test_an_untimed_kernel_is_verified_at_first_use(monkeypatch, tmp_path):
     monkeypatch.setenv("FATSIMD_CACHE", str(tmp_path))
     monkeypatch.setattr(first_use, "TIMED_SETS", {"scalar"})
     monkeypatch.setattr(_native, "verify", lambda kernel, *_: verified.append(kernel) or 0)
-    running._check_at_first_use.cache_clear()
+    execution._check_at_first_use.cache_clear()
     exact.norm([1.0])
     assert verified and all(kernel.startswith("exact_norm.") for kernel in verified)
 

@@ -15,8 +15,8 @@ import host_cupy
 from fatsimd import cli, dsp, gpu
 from fatsimd.devtools.gpu import dsp as suite
 from fatsimd.dsp import batches
-from fatsimd.dsp.gpu import costs, emitter, offload, running, stations
-from fatsimd.dsp.jobs import make_job
+from fatsimd.dsp.gpu import costs, dispatch, emitter, offload, pipelines
+from fatsimd.dsp.runtime.clips import make_job
 from fatsimd.gpu import calibration, selfcheck
 from fatsimd.gpu.calibration import Speeds
 from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
@@ -89,7 +89,7 @@ def test_a_batch_is_spread_over_two_devices(api):
 
 def test_an_array_in_many_parts_and_transfers(monkeypatch):
     gpus.devices("cuda")
-    monkeypatch.setattr(running, "_PINNED", 2 * 256 * 8)
+    monkeypatch.setattr(dispatch, "_PINNED", 2 * 256 * 8)
     clips = np.random.default_rng(0).uniform(-1, 1, (21, 600, 2))
     clips[7, 9, 1] = np.nan
     with pytest.warns(RuntimeWarning, match="1 input and 248 output"):
@@ -120,7 +120,7 @@ def test_no_gain(tempting, monkeypatch, events):
 
 def test_the_forecast_follows_parallelism_latency_and_transfers(tempting, monkeypatch):
     def forecast(function, clips, frames, devices=tempting[:1]):
-        plan = dsp.compile(function)._plan(2)
+        plan = dsp.compile(function)._executable(2)
         job = dataclasses.replace(make_job(plan, [], 0, None), lengths=[frames] * clips)
         return costs.best_devices(job, offload.code_for(plan, job.lengths), devices)
 
@@ -193,8 +193,8 @@ def test_group_sizes_are_tuned_once_and_change_no_bit(tempting, monkeypatch, eve
         return abs(math.log2(run.args[0]) - 6) + 1
 
     monkeypatch.setenv("FATSIMD_GPU", "cuda:0")
-    monkeypatch.setattr(running, "TUNED_FROM", 0)
-    monkeypatch.setattr(stations, "_GROUP_SIZES", (32, 64, 128))
+    monkeypatch.setattr(dispatch, "TUNED_FROM", 0)
+    monkeypatch.setattr(pipelines, "_GROUP_SIZES", (32, 64, 128))
     monkeypatch.setattr(calibration, "best_seconds", seconds)
     for setting, size in ("off", 32), ("on", 64), ("on", 64):
         monkeypatch.setenv("FATSIMD_TUNE", setting)

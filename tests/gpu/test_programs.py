@@ -40,7 +40,7 @@ def differing(api, seeds):
 
 
 def inexact_in_ptx(function, channels):
-    plan = dsp.compile(function, channels=channels)._plan(channels)
+    plan = dsp.compile(function, channels=channels)._executable(channels)
     return gpus.inexact_instructions(gpus.ptx(offload.code_for(plan, [1]).source))
 
 
@@ -101,12 +101,12 @@ def test_planted_faults_are_seen(monkeypatch):
 @pytest.mark.slow
 def test_what_can_spread_over_time_does():
     def kinds(function):
-        found = offload.code_for(dsp.compile(function)._plan(1), [1]).stages[1:]
+        found = offload.code_for(dsp.compile(function)._executable(1), [1]).stages[1:]
         return [(stage.sliced, bool(stage.convolutions)) for stage in found]
 
     assert kinds(lambda x: dsp.tanh(dsp.convolve(x, np.ones(999)))) == [(True, True), (True, False)]
     assert kinds(lambda x: dsp.convolve(dsp.onepole(x, 0.5), np.ones(9))) == [(False, False), (True, False)]
-    walk = offload.code_for(dsp.compile(suite.reverb.effect)._plan(2), [1]).stages[1].walk
+    walk = offload.code_for(dsp.compile(suite.reverb.effect)._executable(2), [1]).stages[1].walk
     assert not any(isinstance(step, stages.Walk) for steps in walk.rounds for step in steps)
     assert min(phase.lanes for phase in walk.phases() if phase.kind == "serial") >= 8
 

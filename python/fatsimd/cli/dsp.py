@@ -11,11 +11,11 @@ from typing import Any, Literal
 from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import check_writable, exiting_on_sigterm, print_json, progress_bar, write_file
 from fatsimd.core import checks
-from fatsimd.dsp.graph_json import to_json
+from fatsimd.dsp.ir.graph_json import to_json
 from fatsimd.dsp.program import Program, Source
-from fatsimd.dsp.tools import audio_files, effects, rendering
+from fatsimd.dsp.tools import audio_files, effects, renderer
 from fatsimd.dsp.tools.audio_files import Input
-from fatsimd.dsp.tools.verifying import verify
+from fatsimd.dsp.verification import verify
 from fatsimd.tuning.profiles import files
 from fatsimd.tuning.profiles.profile import Profile
 
@@ -64,7 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--seconds", metavar="S", type=float, help="a generator's length")
     add("--tail", metavar="S", type=float, help="add just this much (default: until it has decayed)")
-    add("--max-tail", metavar="S", type=float, default=rendering.LONGEST_TAIL, help="default: %(default)g")
+    add("--max-tail", metavar="S", type=float, default=renderer.LONGEST_TAIL, help="default: %(default)g")
     add("--format", help="WAV, RF64, FLAC... (default: the input's, or what OUT's suffix says)")
     add("--subtype", help="PCM_16, PCM_24, FLOAT... (default: the input's)")
     add("--threads", metavar="N", type=int, help="default: the physical performance cores")
@@ -113,7 +113,7 @@ def record_profile(arguments: argparse.Namespace) -> Profile:
     _check_input(arguments, source, arguments.audio, "IN")
     with _reading(arguments.audio, arguments.rate) as audio:
         program = _build(arguments, source, audio)
-        profile = rendering.profile_file(program, audio, seconds, size, arguments.threads)
+        profile = renderer.profile_file(program, audio, seconds, size, arguments.threads)
     return replace(profile, subject=files.subject_of(arguments.effect))
 
 
@@ -177,7 +177,7 @@ def _render(arguments: argparse.Namespace) -> None:
             checks.real(f"--{option}", value, 0, _LONGEST)
     source = effects.load(arguments.effect)
     _check_input(arguments, source, path, "both IN and OUT")
-    settings = rendering.Settings(
+    settings = renderer.Settings(
         arguments.format,
         arguments.subtype,
         arguments.seconds,
@@ -188,9 +188,9 @@ def _render(arguments: argparse.Namespace) -> None:
     with _reading(path, arguments.rate) as audio:
         program = _build(arguments, source, audio)
         with progress_bar("Rendering") as progress:
-            receipt = rendering.render_file(program, audio, out, settings, progress)
+            receipt = renderer.render_file(program, audio, out, settings, progress)
     output = receipt["output"]
-    for note in rendering.notes(output):
+    for note in renderer.notes(output):
         print(f"note: {note}", file=sys.stderr)
     peak = f"peak {20 * math.log10(output['peak']):+.1f} dBFS" if output["peak"] else "silent"
     seconds, tail = (output[key] / output["rate"] for key in ("frames", "tail_frames"))

@@ -1,8 +1,8 @@
 """Compiles plain Python audio code to vector code, with the same bits on every CPU and block size."""
 
-from fatsimd.dsp.graph_json import from_json, to_json
 from fatsimd.dsp.ir import ProgramError
-from fatsimd.dsp.language import (
+from fatsimd.dsp.ir.graph_json import from_json, to_json
+from fatsimd.dsp.language.primitives import (
     clip,
     convolve,
     cos,
@@ -31,6 +31,7 @@ from fatsimd.dsp.language import (
     tan,
     tanh,
 )
+from fatsimd.dsp.language.signals import Signal, lanes_of, signal, stack
 from fatsimd.dsp.library.dynamics import compressor, limiter, waveshaper
 from fatsimd.dsp.library.envelopes import adsr, envelope
 from fatsimd.dsp.library.filters import (
@@ -54,9 +55,8 @@ from fatsimd.dsp.library.sections import sosfilt
 from fatsimd.dsp.library.units import db_to_gain, gain_to_db, midi_to_hz
 from fatsimd.dsp.passes import PASSES
 from fatsimd.dsp.program import Program, compile
-from fatsimd.dsp.signals import Signal, lanes_of, signal, stack
-from fatsimd.dsp.streams import Stream
-from fatsimd.dsp.tools.verifying import verify
+from fatsimd.dsp.runtime.streams import Stream
+from fatsimd.dsp.verification import verify
 
 __all__ = [
     "PASSES",

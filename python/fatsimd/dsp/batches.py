@@ -13,10 +13,10 @@ import numpy as np
 
 from fatsimd import _native
 from fatsimd.core.receipt import Spent
+from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.jobs import Clips, Job, make_job
-from fatsimd.dsp.plans import Plan
-from fatsimd.dsp.streams import Stream
+from fatsimd.dsp.runtime.clips import Clips, Job, make_job
+from fatsimd.dsp.runtime.streams import Stream
 
 if TYPE_CHECKING:
     from fatsimd.dsp.gpu.offload import Outcome
@@ -33,7 +33,7 @@ class Batch:
     receipt: dict[str, Any]
 
 
-def may_offload(plan: Plan, backend: str, frames: int) -> bool:
+def may_offload(plan: Executable, backend: str, frames: int) -> bool:
     """For a thread's share of the frames. If not, nothing of the GPU back ends is even imported."""
     return frames * plan.cycles > WORTH_ASKING if backend == "auto" else backend in GPU_BACKENDS
 
@@ -119,7 +119,7 @@ def _offloaded(job: Job, backend: str, threads: int) -> "Outcome | None":
 
 
 def render_batch(
-    plan: Plan, backend: str, inputs: Clips, flat: list[bool], tail: int, params: Any, threads: int
+    plan: Executable, backend: str, inputs: Clips, flat: list[bool], tail: int, params: Any, threads: int
 ) -> Batch:
     started, job = Spent.now(), make_job(plan, inputs, tail, params)
     threads = threads or _native.info()["threads"]

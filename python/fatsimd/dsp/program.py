@@ -11,14 +11,17 @@ import numpy as np
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.core import checks
-from fatsimd.dsp import batches, checking, explaining, ir, jobs, passes, plans, signals, tracing
+from fatsimd.dsp import batches, ir, passes
 from fatsimd.dsp.backends import export
-from fatsimd.dsp.ir import Floats, Graph
-from fatsimd.dsp.passes.options import Advice, Options
-from fatsimd.dsp.plans import Plan
+from fatsimd.dsp.driver import executables, explanation
+from fatsimd.dsp.driver.executables import Executable
+from fatsimd.dsp.ir import Floats, Graph, verifier
+from fatsimd.dsp.language import signals, tracer
+from fatsimd.dsp.passes.options import Hints, Options
 from fatsimd.dsp.profiling import advice, recording
 from fatsimd.dsp.profiling.streams import GuidedStream
-from fatsimd.dsp.streams import Stream, as_audio, checked_params, parameter_values, require_memory
+from fatsimd.dsp.runtime.clips import as_clips, channels_of
+from fatsimd.dsp.runtime.streams import Stream, as_audio, checked_params, parameter_values, require_memory
 from fatsimd.tuning.profiles import files
 from fatsimd.tuning.profiles.profile import Profile
 
@@ -45,16 +48,16 @@ class Program:
     ) -> None:
         self._source, self._options, self._backend = source, options, backend
         self._traces: dict[int, tuple[Graph, set[str]]] = {}  # by channels, with the functions that went in
-        self._plans: dict[tuple[int, str], Plan] = {}  # by channels and instruction set
-        self._guided: dict[tuple[int, str, bool], Sequence[Plan]] = {}  # and by whether they record
+        self._plans: dict[tuple[int, str], Executable] = {}  # by channels and instruction set
+        self._guided: dict[tuple[int, str, bool], Sequence[Executable]] = {}  # and by whether they record
         self.sample_rate = sample_rate
         if isinstance(source, Graph):
             self.channels = source.channels
-        elif not tracing.takes_input(source):
+        elif not tracer.takes_input(source):
             self.channels = 0
         else:
             self.channels = channels or self._fitting_channels()
-        plan = self._plan(channels)
+        plan = self._executable(channels)
         if profile is True and (stored := files.stored(self._subject())):
             profile = advice.checked_profile(stored)
         self._profile = None if isinstance(profile, bool) else profile
@@ -72,10 +75,10 @@ class Program:
     def _fitting_channels(self) -> int:
         try:
             return self.graph(1).channels
-        except tracing.LaneError as mono_error:
+        except tracer.LaneError as mono_error:
             try:
                 return self.graph(2).channels
-            except tracing.LaneError:
+            except tracer.LaneError:
                 raise mono_error from None
 
     def graph(self, channels: int | None = None) -> Graph:
@@ -88,7 +91,7 @@ class Program:
             if count != source.channels:
                 raise ArgumentError(f"the graph takes {source.channels} channel(s), not {count}")
             return self._traces.setdefault(count, (source, set()))[0]
-        if bool(count) != tracing.takes_input(source):
+        if bool(count) != tracer.takes_input(source):
             kind = "is a generator, and takes no input" if count else "needs an input"
             raise ArgumentError(f"the program {kind}, but was given {count} channel(s)")
         return self._traces.setdefault(count, signals.trace(source, self.sample_rate, count))[0]
@@ -99,55 +102,57 @@ class Program:
         }
         return replace(self._options, fixed=fixed, **changes)
 
-    def _plan(self, channels: int | None) -> Plan:
+    def _executable(self, channels: int | None) -> Executable:
         graph, isa = self.graph(channels), _native.isa()
         if (graph.channels, isa) not in self._plans:
-            plan = plans.make_plan(graph, self._options_for(graph, isa=isa, cache_bytes=_cache_bytes()))
-            self._plans[graph.channels, isa] = plans.link([plan])[0]
-            explaining.announce(plan)
+            plan = executables.build(graph, self._options_for(graph, isa=isa, cache_bytes=_cache_bytes()))
+            self._plans[graph.channels, isa] = executables.link([plan])[0]
+            explanation.announce(plan)
         return self._plans[graph.channels, isa]
 
     def _subject(self) -> str:
         return advice.subject(self._source, self.graph())
 
-    def _guided_plans(self, channels: int | None, records: bool) -> Sequence[Plan]:
-        plain = self._plan(channels)
+    def _guided_plans(self, channels: int | None, records: bool) -> Sequence[Executable]:
+        plain = self._executable(channels)
         if (key := (plain.graph.channels, plain.options.isa, records)) not in self._guided:
-            given = advice.advise(self._profile, plain.graph, plain.options) if self._profile else Advice()
+            given = advice.advise(self._profile, plain.graph, plain.options) if self._profile else Hints()
             self._guided[key] = advice.guided_plans(
                 plain.graph, plain.options, replace(given, probes=records)
             )
         return self._guided[key]
 
-    def _preferred_plan(self, channels: int | None) -> Plan:
-        return self._guided_plans(channels, records=False)[-1] if self._profile else self._plan(channels)
+    def _preferred_plan(self, channels: int | None) -> Executable:
+        return (
+            self._guided_plans(channels, records=False)[-1] if self._profile else self._executable(channels)
+        )
 
     def _cpu_stream(
         self, channels: int | None, threads: int | None, period: int = 0, replan: bool = False
     ) -> Stream:
         if not (period or self._profile):
-            return Stream(self._plan(channels), checks.thread_count(threads), False)
+            return Stream(self._executable(channels), checks.thread_count(threads), False)
         guided, subject = self._guided_plans(channels, bool(period)), self._subject() if period else ""
         return GuidedStream(guided, checks.thread_count(threads), period, subject, replan)
 
     def explain(self, channels: int | None = None) -> str:
         """What each pass did, each loop's width or why it is scalar, and the working set."""
         plan = self._preferred_plan(channels)
-        return explaining.explain(plan, self._traces[plan.graph.channels][1])
+        return explanation.explain(plan, self._traces[plan.graph.channels][1])
 
     def picture(self, channels: int | None = None) -> str:
         """The compiled graph, as SVG."""
-        return explaining.picture(self._preferred_plan(channels))
+        return explanation.picture(self._preferred_plan(channels))
 
     def vector_share(self, channels: int | None = None) -> float:
         """Of the arithmetic that is done at every frame, the share that runs as vectors."""
-        return explaining.vector_share(self._plan(channels))
+        return explanation.vector_share(self._executable(channels))
 
     def export(self, name: str = "effect", channels: int | None = None) -> tuple[str, str]:
         """The texts of NAME.c and NAME.h, which run the program without this package."""
         graph = self.graph(channels)
         options = self._options_for(graph, compiled=True, isa="avx2", off=self._options.off | {"threads"})
-        plan = plans.make_plan(graph, options)
+        plan = executables.build(graph, options)
         return export.export(graph, plan.schedule, plan.image, name)
 
     @property
@@ -177,9 +182,9 @@ class Program:
         if self._backend in batches.GPU_BACKENDS:
             if replan:
                 raise UnsupportedError('a stream on a GPU cannot re-plan; use the back end "vm" or "c"')
-            from fatsimd.dsp.gpu.streaming import DeviceStream
+            from fatsimd.dsp.gpu.device_stream import DeviceStream
 
-            return DeviceStream(self._plan(channels), self._backend)
+            return DeviceStream(self._executable(channels), self._backend)
         period = recording.FULL if profile is True else recording.SAMPLED if profile or replan else 0
         return self._cpu_stream(channels, threads, period, replan)
 
@@ -193,7 +198,7 @@ class Program:
     ) -> Profile:
         """The profile of rendering a clip in blocks of that size. A generator takes a number of frames."""
         size = checks.whole("block", block, 1, 1 << 40)
-        (clip,), _ = jobs.as_clips([audio], generator=not self.channels)
+        (clip,), _ = as_clips([audio], generator=not self.channels)
         stream = self._cpu_stream(clip.shape[1], threads, recording.FULL)
         stream.set(**checked_params(stream._plan, params or {}))
         for start in range(0, len(clip), size):
@@ -221,7 +226,7 @@ class Program:
             frames, channels = len(audio), audio.shape[1] if audio.ndim == 2 else 1
         else:
             frames, channels = checks.whole("a generator's number of frames", audio, 0, 1 << 40), 0
-        if batches.may_offload(self._plan(channels), self._backend, frames + extra):
+        if batches.may_offload(self._executable(channels), self._backend, frames + extra):
             batch = self.render_batch([audio], tail=tail, params=[params or {}], threads=threads)
             return np.asarray(batch.audio[0])
         stream = self._cpu_stream(channels, threads)
@@ -242,8 +247,8 @@ class Program:
     ) -> batches.Batch:
         """What `render` gives for each of a list of clips, or of one array [clips, frames, channels], with a
         receipt. A generator takes a list of numbers of frames. `params` is for all, or a list for each."""
-        inputs, flat = jobs.as_clips(clips, generator=not self.channels)
-        plan = self._plan(jobs.channels_of(inputs))
+        inputs, flat = as_clips(clips, generator=not self.channels)
+        plan = self._executable(channels_of(inputs))
         extra, count = checks.whole("tail", tail, 0, 1 << 40), checks.thread_count(threads)
         return batches.render_batch(plan, self._backend, inputs, flat, extra, params, count)
 
@@ -265,7 +270,7 @@ def compile(
     leave out. `profile` guides the compiler and changes no bit: a Profile, its file, or True for the stored
     one if there is any."""
     if isinstance(function, Graph):
-        checking.check(function)
+        verifier.check(function)
         if sample_rate not in (None, function.sample_rate):
             raise ArgumentError(f"the graph was traced at {function.sample_rate:g} Hz, not {sample_rate}")
         sample_rate = function.sample_rate

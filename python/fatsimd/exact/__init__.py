@@ -4,7 +4,7 @@ from fatsimd.exact.fourier import fft, ifft
 from fatsimd.exact.gemv import gemv
 from fatsimd.exact.matmul import matmul
 from fatsimd.exact.receipts import receipt
-from fatsimd.exact.solving import ConvergenceError, solve
+from fatsimd.exact.solver import ConvergenceError, solve
 from fatsimd.exact.sparse import spmm, spmv
 from fatsimd.exact.stencils import convolve, stencil
 from fatsimd.exact.sums import dot, norm, sum

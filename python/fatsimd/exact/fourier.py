@@ -10,8 +10,8 @@ from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd.core.checks import whole
 from fatsimd.core.machine import available_memory
 from fatsimd.exact.bilinear import as_pairs
+from fatsimd.exact.execution import results, run
 from fatsimd.exact.operands import Array, axes_of, choice, converted, float_type, operand, rounding_of
-from fatsimd.exact.running import results, run
 
 Norm = Literal["backward", "ortho", "forward"] | None
 

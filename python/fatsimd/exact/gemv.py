@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError
 from fatsimd.exact.bilinear import as_complex, as_factors, as_pairs, integer_product
+from fatsimd.exact.execution import results, run
 from fatsimd.exact.operands import Array, converted, dense_rows, float_type, is_integer, operand, rounding_of
-from fatsimd.exact.running import results, run
 
 
 def gemv(a: ArrayLike, x: ArrayLike, *, threads: int | None = None) -> Array:

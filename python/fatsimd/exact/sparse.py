@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.exact.bilinear import as_factors, as_pairs, integer_product
+from fatsimd.exact.execution import results, run
 from fatsimd.exact.operands import Array, converted, float_type, is_integer, operand, rounding_of
-from fatsimd.exact.running import results, run
 
 
 def spmv(csr: Any, x: ArrayLike, *, threads: int | None = None) -> Array:

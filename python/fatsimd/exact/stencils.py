@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.exact.bilinear import as_complex, integer_product
+from fatsimd.exact.execution import results, run
 from fatsimd.exact.operands import Array, choice, converted, float_type, is_integer, operand, rounding_of
-from fatsimd.exact.running import results, run
 
 Boundary = Literal["reflect", "constant", "nearest", "mirror", "wrap"]
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.exact.bilinear import as_complex, as_factors, as_pairs, integer_product, narrowed
+from fatsimd.exact.execution import results, run
 from fatsimd.exact.operands import (
     Array,
     axes_of,
@@ -18,7 +19,6 @@ from fatsimd.exact.operands import (
     operand,
     rounding_of,
 )
-from fatsimd.exact.running import results, run
 
 Axis = int | tuple[int, ...] | None
 Method = Literal["exact", "kahan"]

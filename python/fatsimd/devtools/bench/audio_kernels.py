@@ -9,7 +9,8 @@ import numpy as np
 from fatsimd import dsp
 from fatsimd.core.planner import WORD
 from fatsimd.devtools.bench.workloads import Target, Workload
-from fatsimd.dsp import plans, signals
+from fatsimd.dsp.driver import executables
+from fatsimd.dsp.language import signals
 from fatsimd.dsp.library import recurrences
 from fatsimd.dsp.passes.options import Options
 
@@ -50,7 +51,7 @@ _PROGRAMS: dict[str, tuple[int, Callable[[dsp.Signal], dsp.Signal]]] = {
 
 
 class _Blocks:
-    def __init__(self, plan: plans.Plan, isa: str) -> None:
+    def __init__(self, plan: executables.Executable, isa: str) -> None:
         self._stream = dsp.Stream(plan, 1, profile=True, isa=isa)
         self._block = np.random.default_rng(0).random((_FRAMES, plan.graph.channels), np.float32)
 
@@ -65,9 +66,9 @@ class _Blocks:
 
 
 @functools.cache
-def _plan(kernel: str) -> plans.Plan:
+def _plan(kernel: str) -> executables.Executable:
     channels, function = _PROGRAMS[kernel]
-    return plans.make_plan(signals.trace(function, 48_000, channels)[0], Options())
+    return executables.build(signals.trace(function, 48_000, channels)[0], Options())
 
 
 def audio_kernel(target: Target) -> Workload:

@@ -11,10 +11,10 @@ from fatsimd.core.machine import require_memory
 from fatsimd.devtools.examples import channel_strip, convolution, filter_bank, reverb, synthesizer
 from fatsimd.devtools.gpu.programs import PROGRAMS
 from fatsimd.devtools.gpu.results import Check, Figure, Size, race
-from fatsimd.dsp.gpu import offload, running
-from fatsimd.dsp.gpu.stations import Station
+from fatsimd.dsp.gpu import dispatch, offload
+from fatsimd.dsp.gpu.pipelines import Station
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.jobs import Job, make_job
+from fatsimd.dsp.runtime.clips import Job, make_job
 from fatsimd.gpu.device import Device
 
 REVERB_TARGET = 50
@@ -62,7 +62,7 @@ def _difference(got: list[Floats], expected: Any) -> str | None:
 def check_effect(name: str, devices: list[Device], size: Size) -> Check:
     """On clips of unequal length, each with its own parameters, and one with awkward samples."""
     program, (count, frames) = dsp.compile(EFFECTS[name], backend="vm"), _VERIFIED[size]
-    plan = program._plan(2 if program.channels else 0)
+    plan = program._executable(2 if program.channels else 0)
     clips = [_noise(frames - number * (frames // count), plan.graph.channels) for number in range(count)]
     clips[0][100:108] = np.array([np.nan, 0, np.inf, -0.0, 1e-42, 1e-30, 1e30, -4])[:, None]
     params = [
@@ -95,7 +95,7 @@ def _race(
     program, results = dsp.compile(effect, channels=2, backend="vm"), dict[str, Any]()
 
     def ours() -> None:
-        results["ours"] = _rendered(make_job(program._plan(2), clips, 0, None), devices)
+        results["ours"] = _rendered(make_job(program._executable(2), clips, 0, None), devices)
 
     def theirs() -> None:
         results["theirs"] = program.render_batch(clips, threads=1).audio
@@ -107,10 +107,10 @@ def _race(
 def _race_kernels(name: str, clips: Floats, device: Device, size: Size) -> Figure:
     """Shows how much of the time the transfers and the host's copies take."""
     program = dsp.compile(reverb.effect, channels=2, backend="vm")
-    job = make_job(program._plan(2), clips, 0, None)
+    job = make_job(program._executable(2), clips, 0, None)
     code = offload.code_for(job.plan, job.lengths)
     station = Station(device, code, len(clips), 1024)
-    station.tune(running.parameter_rows(job, range(len(clips))))
+    station.tune(dispatch.parameter_rows(job, range(len(clips))))
     station.staging(len(clips), station.frames)[0][:] = clips[:, : station.frames]
     station.advance(len(clips), 0, station.frames)
     ratio = race(

@@ -6,9 +6,10 @@ from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
-from fatsimd.dsp import ir, templates
+from fatsimd.dsp import ir
 from fatsimd.dsp.backends.steps import Step
 from fatsimd.dsp.ir import GROUP
+from fatsimd.dsp.passes import templates
 from fatsimd.dsp.passes.branches import exclusive
 from fatsimd.dsp.passes.loops import Schedule
 
@@ -116,7 +117,7 @@ def _flattened(schedule: Schedule, step: Step) -> tuple[list[ir.Node], list[int]
     seconds = {}
     for index in members:
         op, args = nodes[index].op, [new[arg] for arg in nodes[index].args]
-        if op in templates.RECURRENCES:
+        if op in ir.RECURRENCES:
             made, *seconds[index] = templates.inline(builder, op, args)
         else:
             made = (

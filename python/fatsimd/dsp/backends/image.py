@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.steps import KERNELS, Port, Special, Step, make_steps
-from fatsimd.dsp.ir import GROUP, TICK, Floats, ProgramError
+from fatsimd.dsp.ir import GROUP, RECURRENCES, TICK, Floats, ProgramError
 from fatsimd.dsp.passes.loops import Schedule, states_in
-from fatsimd.dsp.templates import RECURRENCES
 
 VERSION = 1
 SLACK = 16  # frames

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.spectra import vector_tables
-from fatsimd.dsp.ir import GROUP, Floats, Node
+from fatsimd.dsp.ir import GROUP, RECURRENCES, Floats, Node
 from fatsimd.dsp.passes.loops import Loop, Schedule, is_spread, is_unwoven, states_in
-from fatsimd.dsp.templates import RECURRENCES, template
+from fatsimd.dsp.passes.templates import template
 
 # In the order of dsp.h.
 MAPS = (

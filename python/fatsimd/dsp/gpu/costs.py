@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from fatsimd.dsp.gpu.dispatch import STATIONS, choose_shape
 from fatsimd.dsp.gpu.emitter import Code
-from fatsimd.dsp.gpu.running import STATIONS, choose_shape
+from fatsimd.dsp.gpu.pipelines import source_for
 from fatsimd.dsp.gpu.stages import Phase, Walk
-from fatsimd.dsp.gpu.stations import source_for
 from fatsimd.dsp.ir import Node
-from fatsimd.dsp.jobs import Job
+from fatsimd.dsp.runtime.clips import Job
 from fatsimd.gpu.calibration import STEP, WARP, speeds
 from fatsimd.gpu.device import Device
 

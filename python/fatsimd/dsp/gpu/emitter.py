@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.spectra import partition_tables
-from fatsimd.dsp.gpu.flow import Flow
+from fatsimd.dsp.gpu.dataflow import Flow
 from fatsimd.dsp.gpu.rings import Memory, place_rings
 from fatsimd.dsp.gpu.stages import Phase, Stage, Walk, make_stages
 from fatsimd.dsp.ir import Floats

@@ -6,10 +6,10 @@ from typing import Any
 
 from fatsimd import gpu
 from fatsimd.core.events import emit
-from fatsimd.dsp.gpu import costs, emitter, running
-from fatsimd.dsp.gpu.flow import make_flow
-from fatsimd.dsp.jobs import Job
-from fatsimd.dsp.plans import Plan
+from fatsimd.dsp.driver.executables import Executable
+from fatsimd.dsp.gpu import costs, dispatch, emitter
+from fatsimd.dsp.gpu.dataflow import make_flow
+from fatsimd.dsp.runtime.clips import Job
 from fatsimd.gpu import selfcheck
 from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
 
@@ -23,11 +23,11 @@ class Outcome:
     reason: str
     note: str
     left: list[int]  # the clips that the CPU must render
-    accounts: list[running.Account] = field(default_factory=list)
+    accounts: list[dispatch.Account] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # for the receipt
 
 
-def code_for(plan: Plan, lengths: list[int]) -> emitter.Code:
+def code_for(plan: Executable, lengths: list[int]) -> emitter.Code:
     short = len(lengths) >= _MANY_CLIPS or max(lengths) <= 2 * _SHORT_SPAN
     return emitter.emit(make_flow(plan.graph, plan.options), _SHORT_SPAN if short else _LONG_SPAN)
 
@@ -52,7 +52,7 @@ def _fit_devices(devices: list[Device], fast: bool) -> list[Device]:
 
 
 def _run(job: Job, code: emitter.Code, devices: list[Device], outcome: Outcome, insisted: bool) -> Outcome:
-    outcome.accounts, outcome.left = running.run(job, code, devices)
+    outcome.accounts, outcome.left = dispatch.run(job, code, devices)
     for account in outcome.accounts:
         if failure := account.failure:
             if outcome.left and insisted:
@@ -65,7 +65,7 @@ def _run(job: Job, code: emitter.Code, devices: list[Device], outcome: Outcome, 
     return outcome
 
 
-def insisted_devices(plan: Plan, api: str) -> list[Device]:
+def insisted_devices(plan: Executable, api: str) -> list[Device]:
     return _fit_devices(gpu.devices(api), plan.options.fast)
 
 

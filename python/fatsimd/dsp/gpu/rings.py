@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.gpu.flow import Flow
+from fatsimd.dsp.gpu.dataflow import Flow
 from fatsimd.dsp.gpu.stages import Stage
 
 _ALIGNMENT = 32  # floats

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.gpu.flow import Edge, Flow
+from fatsimd.dsp.gpu.dataflow import Edge, Flow
 
 Kind = Literal["wide", "serial", "partitions", "walk"]
 

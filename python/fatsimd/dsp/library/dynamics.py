@@ -6,11 +6,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from fatsimd.dsp import tracing
-from fatsimd.dsp.language import clip, delay, latency, maximum, real, sample_rate, table, tanh
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.primitives import clip, delay, latency, maximum, real, sample_rate, table, tanh
+from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import follower
 from fatsimd.dsp.library.units import db_to_gain, gain_to_db, pole, within
-from fatsimd.dsp.signals import Signal, Value, signal
 
 _LOUDEST = 1e6  # that a detector hears, so that an infinite sample does not silence what follows
 _MARGIN = 1 - 2e-6  # more than the error of db_to_gain
@@ -82,8 +82,8 @@ def waveshaper(x: Value, drive_db: Value = 0, curve: Any = "tanh") -> Signal:
     """`curve` is a name, or the outputs for evenly spaced inputs from -1 to 1. It does not oversample."""
     driven = signal(x) * db_to_gain(drive_db)
     if not isinstance(curve, str):
-        points = tracing.floats(curve, "the curve")
+        points = tracer.floats(curve, "the curve")
         return table(points, (driven + 1) * ((len(points) - 1) / 2), interpolate=True)
     if curve not in _CURVES:
-        tracing.fail(f"there is no curve {curve!r:.40}; give {', '.join(_CURVES)} or an array of outputs")
+        tracer.fail(f"there is no curve {curve!r:.40}; give {', '.join(_CURVES)} or an array of outputs")
     return _CURVES[curve](driven)

@@ -1,9 +1,9 @@
 """Envelopes. Times are in seconds."""
 
-from fatsimd.dsp.language import floor, maximum, sample_rate, select
+from fatsimd.dsp.language.primitives import floor, maximum, sample_rate, select
+from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import follower, onepole
 from fatsimd.dsp.library.units import LN_1000, LONGEST_TIME, pole, within
-from fatsimd.dsp.signals import Signal, Value, signal
 
 
 def envelope(x: Value, attack: Value = 0.01, release: Value = 0.1) -> Signal:

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fatsimd.dsp import tracing
-from fatsimd.dsp.language import convolve, latency, sample_rate, sqrt, tan
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.primitives import convolve, latency, sample_rate, sqrt, tan
+from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import biquad, four_poles, state_variable
 from fatsimd.dsp.library.units import db_to_gain, within
-from fatsimd.dsp.signals import Signal, Value, signal
 
 _BUTTERWORTH = math.sqrt(0.5)
 # Shares of the sample rate. Rounding could put a lower biquad's poles outside the unit circle.
@@ -110,10 +110,10 @@ def ladder(x: Value, frequency: Value, resonance: Value = 0) -> Signal:
 
 def fir(x: Value, taps: Any) -> Signal:
     """`convolve` for a filter of linear phase, whose delay is declared as latency."""
-    values = tracing.floats(taps, "the taps", 2)
+    values = tracer.floats(taps, "the taps", 2)
     uneven = min(abs(values - sign * values[::-1]).max() for sign in (1, -1))
     if len(values) % 2 == 0 or uneven > 1e-6 * np.abs(values).max():
-        tracing.fail(
+        tracer.fail(
             "the taps must be odd in number, and symmetric or antisymmetric, for the delay to be a whole "
             "number of samples; dsp.convolve takes any others"
         )

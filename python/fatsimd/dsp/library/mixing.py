@@ -1,14 +1,16 @@
 """Pan and mix."""
 
-from fatsimd.dsp import language
+from fatsimd.dsp.language import primitives
+from fatsimd.dsp.language.signals import Signal, Value, stack
 from fatsimd.dsp.library.units import within
-from fatsimd.dsp.signals import Signal, Value, stack
 
 
 def pan(x: Value, position: Value = 0) -> Signal:
     """Places each lane from -1, left, to 1, right, at constant power, and adds them up to stereo."""
     position = within("position", position, -1, 1)
-    return stack([language.sum(x * language.sin_turns(side / 8)) for side in (1 - position, 1 + position)])
+    return stack(
+        [primitives.sum(x * primitives.sin_turns(side / 8)) for side in (1 - position, 1 + position)]
+    )
 
 
 def mix(dry: Value, wet: Value, amount: Value = 0.5) -> Signal:

@@ -1,9 +1,9 @@
 """Oscillators. Frequencies are in hertz."""
 
-from fatsimd.dsp.language import maximum, sample_rate, sin_turns
+from fatsimd.dsp.language.primitives import maximum, sample_rate, sin_turns
+from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import cycle, smooth_ramp
 from fatsimd.dsp.library.units import within
-from fatsimd.dsp.signals import Signal, Value, signal
 
 
 def phasor(frequency: Value) -> Signal:

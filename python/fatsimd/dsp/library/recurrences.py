@@ -1,8 +1,8 @@
 """The recurrences that have fused kernels. The compiler finds them by their shape, also in a user's own code,
 so the order of the arithmetic here is that of libsimd/kernels/audio and must not change alone."""
 
-from fatsimd.dsp.language import clip, delay, feedback, floor, maximum, select
-from fatsimd.dsp.signals import Signal, Value, lanes_of, signal
+from fatsimd.dsp.language.primitives import clip, delay, feedback, floor, maximum, select
+from fatsimd.dsp.language.signals import Signal, Value, lanes_of, signal
 
 
 def _signals(*values: Value) -> list[Signal]:

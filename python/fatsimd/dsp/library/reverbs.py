@@ -5,12 +5,12 @@ import itertools
 import math
 import operator
 
-from fatsimd.dsp.language import delay, exp, feedback, real, sample_rate, sqrt
+from fatsimd.dsp.language.primitives import delay, exp, feedback, real, sample_rate, sqrt
+from fatsimd.dsp.language.signals import Signal, Value, lanes_of, signal, stack
+from fatsimd.dsp.language.tracer import fail
 from fatsimd.dsp.library import mixing
 from fatsimd.dsp.library.recurrences import onepole
 from fatsimd.dsp.library.units import LN_1000, LONGEST_TIME, within
-from fatsimd.dsp.signals import Signal, Value, lanes_of, signal, stack
-from fatsimd.dsp.tracing import fail
 
 LINES = 16
 _SHORTEST, _GROWTH = 0.023, 1.08  # seconds, and from one line to the next

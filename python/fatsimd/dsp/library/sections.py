@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fatsimd.dsp import tracing
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import biquad
-from fatsimd.dsp.signals import Signal, Value, signal
 
 
 def _balanced(bank: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -30,12 +30,12 @@ def _balanced(bank: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def sosfilt(sos: Any, x: Value) -> Signal:
     """As scipy.signal.sosfilt. `sos` is [sections, 6], or [lanes, sections, 6] for a bank of filters."""
-    shape = tracing.floats(sos, "sos", 3).shape
+    shape = tracer.floats(sos, "sos", 3).shape
     if shape[-1] != 6:
-        tracing.fail(f"sos has the shape {shape}; it must be [sections, 6] or [lanes, sections, 6]")
+        tracer.fail(f"sos has the shape {shape}; it must be [sections, 6] or [lanes, sections, 6]")
     bank = np.array(sos, np.float64, ndmin=3)
     if not np.isfinite(bank).all() or not bank[..., 3].all():
-        tracing.fail("sos must be finite, and a0, the fourth of each section, must not be 0")
+        tracer.fail("sos must be finite, and a0, the fourth of each section, must not be 0")
     y = signal(x)
     for b0, b1, b2, _, a1, a2 in _balanced(bank / bank[..., 3:4]).transpose(1, 2, 0):
         y = biquad(y, b0, b1, b2, a1, a2)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from fatsimd.dsp import tracing
-from fatsimd.dsp.language import clip, exp, exp2, log, maximum, sample_rate
-from fatsimd.dsp.signals import Signal, Value, signal
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.primitives import clip, exp, exp2, log, maximum, sample_rate
+from fatsimd.dsp.language.signals import Signal, Value, signal
 
 _NEPERS_PER_DB = 0.11512925464970229
 LN_1000 = 6.907755278982137  # 60 dB in time constants
@@ -16,9 +16,9 @@ def within(name: str, value: Value, low: float, high: float) -> Signal:
     items = value if isinstance(value, list | tuple) else [value]
     if any(isinstance(item, Signal) for item in items):
         return clip(value, low, high)
-    values = tracing.floats(value, name)
+    values = tracer.floats(value, name)
     if len(outside := values[~((values >= np.float32(low)) & (values <= np.float32(high)))]):
-        tracing.fail(f"{name} is {outside[0]:g}; it must be from {low:g} to {high:g}")
+        tracer.fail(f"{name} is {outside[0]:g}; it must be from {low:g} to {high:g}")
     return signal(values)
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
-from fatsimd.dsp import checking
-from fatsimd.dsp.ir import Graph
+from fatsimd.dsp.ir import Graph, verifier
 from fatsimd.dsp.passes import branches, expressions, guided, loops, lowering, tasks, vectors
 from fatsimd.dsp.passes.loops import Schedule
 from fatsimd.dsp.passes.options import Options
@@ -111,11 +110,11 @@ def optimize(graph: Graph, options: Options) -> tuple[Schedule, list[Report]]:
         reports.append(Report(each.group, each.name, note))
         return subject
 
-    for on_graph in _GUIDED_ON_GRAPHS if options.advice else _ON_GRAPHS:
+    for on_graph in _GUIDED_ON_GRAPHS if options.hints else _ON_GRAPHS:
         before, graph = graph, apply(on_graph, graph)
         if graph is not before:
-            checking.check(graph, after=on_graph.name)
+            verifier.check(graph, after=on_graph.name)
     schedule = Schedule(graph)
-    for on_schedule in _GUIDED_ON_SCHEDULES if options.advice else _ON_SCHEDULES:
+    for on_schedule in _GUIDED_ON_SCHEDULES if options.hints else _ON_SCHEDULES:
         schedule = apply(on_schedule, schedule)
     return schedule, reports

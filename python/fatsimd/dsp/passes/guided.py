@@ -9,12 +9,11 @@ from pathlib import PurePath
 import numpy as np
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.ir import Builder, Graph, Node
+from fatsimd.dsp.ir import RECURRENCES, Builder, Graph, Node
 from fatsimd.dsp.passes import expressions
 from fatsimd.dsp.passes.branches import exclusive
 from fatsimd.dsp.passes.loops import Schedule
-from fatsimd.dsp.passes.options import Advice, Options, cost
-from fatsimd.dsp.templates import RECURRENCES
+from fatsimd.dsp.passes.options import Hints, Options, cost
 
 _STATEFUL = {"state", "line", "cascade", "partitions", *RECURRENCES}
 _COSTLY = 6  # operations of a side, from which skipping them can pay for the guard
@@ -26,8 +25,8 @@ def line_of(node: Node) -> str:
     return PurePath(node.where).name or "graph"
 
 
-def _advice(options: Options) -> Advice:
-    return options.advice or Advice()
+def _advice(options: Options) -> Hints:
+    return options.hints or Hints()
 
 
 def name_conditions(graph: Graph, _: Options) -> tuple[Graph, str]:

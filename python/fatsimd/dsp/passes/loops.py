@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.ir import Graph, Node
+from fatsimd.dsp.ir import RECURRENCES, Graph, Node
 from fatsimd.dsp.passes.branches import exclusive
 from fatsimd.dsp.passes.options import Options
-from fatsimd.dsp.templates import RECURRENCES, template
+from fatsimd.dsp.passes.templates import template
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,9 @@ import functools
 
 import numpy as np
 
-from fatsimd.dsp import ir, templates
+from fatsimd.dsp import ir
 from fatsimd.dsp.ir import GROUP, Builder, Floats, Graph, Node
+from fatsimd.dsp.passes import templates
 from fatsimd.dsp.passes.options import Options
 
 # A response's first taps are summed directly, which leaves no latency. The rest are in partitions that grow

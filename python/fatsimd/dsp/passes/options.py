@@ -7,7 +7,7 @@ from fatsimd.dsp.ir import Floats, Node
 
 
 @dataclass(frozen=True)
-class Advice:
+class Hints:
     """What a profile has shown. Plans that differ only in this can take over each other's state."""
 
     resting: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # parameters, with their values
@@ -25,7 +25,7 @@ class Options:
     compiled: bool = False  # whether loops become C
     isa: str = "scalar"
     cache_bytes: int = 32 << 10  # level 1, for data
-    advice: Advice | None = None
+    hints: Hints | None = None
 
     @property
     def vector(self) -> int:

@@ -104,7 +104,7 @@ def interchange(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
 
 def share_threads(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
     """Also parts heavy branches, if some stage then has work for two threads."""
-    if options.advice and (options.advice.block or SHARED_FROM) < SHARED_FROM:
+    if options.hints and (options.hints.block or SHARED_FROM) < SHARED_FROM:
         return schedule, "nothing: the profile's blocks are too short to share"
     tasks = _cluster(schedule, groups="interchange" not in options.off, branches=True)
     heavy = Counter(task.stage for task in tasks[1:] if loops_cost(schedule, task.loops) >= HEAVY)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.ir import Graph, Node
+from fatsimd.dsp.ir import RECURRENCES, Graph, Node
 from fatsimd.dsp.passes.expressions import uniform
 from fatsimd.dsp.passes.options import Options
-from fatsimd.dsp.templates import RECURRENCES, Template, template
+from fatsimd.dsp.passes.templates import Template, template
 
 CASCADE = 16  # the most sections times lanes in one cascade
 _LONG = 64  # a loop through a delay of this many samples runs in useful tiles

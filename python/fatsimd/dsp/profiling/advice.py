@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from fatsimd._errors import ArgumentError
-from fatsimd.dsp import plans
-from fatsimd.dsp.graph_json import to_json
+from fatsimd.dsp.driver import executables
+from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats, Graph, Parameter
-from fatsimd.dsp.passes.options import Advice, Options
-from fatsimd.dsp.plans import Plan
-from fatsimd.dsp.streams import parameter_values
+from fatsimd.dsp.ir.graph_json import to_json
+from fatsimd.dsp.passes.options import Hints, Options
+from fatsimd.dsp.runtime.streams import parameter_values
 from fatsimd.tuning.profiles import files
 from fatsimd.tuning.profiles.profile import Profile
 
@@ -83,7 +83,7 @@ def _cycles(profile: Profile) -> dict[str, float]:
     return dict(lines)
 
 
-def advise(profile: Profile, graph: Graph, options: Options) -> Advice:
+def advise(profile: Profile, graph: Graph, options: Options) -> Hints:
     free = {name: each for name, each in graph.parameters.items() if name not in options.fixed}
     rare = {
         (name.removesuffix(ending), side): held / tested
@@ -91,10 +91,10 @@ def advise(profile: Profile, graph: Graph, options: Options) -> Advice:
         for side, ending in SIDES.items()
         if name.endswith(ending) and tested >= _FEWEST_TILES and held <= _RARE * tested
     }
-    return Advice(_resting(profile, free), rare, _usual_block(profile), _cycles(profile))
+    return Hints(_resting(profile, free), rare, _usual_block(profile), _cycles(profile))
 
 
-def guided_plans(graph: Graph, options: Options, advice: Advice) -> Sequence[Plan]:
+def guided_plans(graph: Graph, options: Options, advice: Hints) -> Sequence[Executable]:
     """The general plan, and after it the specialized one if a parameter rests."""
     each = [replace(advice, resting={}), *[advice] * bool(advice.resting)]
-    return plans.link([plans.make_plan(graph, replace(options, advice=one)) for one in each])
+    return executables.link([executables.build(graph, replace(options, hints=one)) for one in each])

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from fatsimd._native import streams
 from fatsimd.dsp.backends.steps import Step
-from fatsimd.dsp.explaining import label
+from fatsimd.dsp.driver.executables import Executable
+from fatsimd.dsp.driver.explanation import label
 from fatsimd.dsp.passes.guided import line_of
 from fatsimd.dsp.passes.options import cost
-from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.profiling.advice import AT, CONTROL, SIDES
 from fatsimd.tuning.profiles.profile import Span, bucket
 from fatsimd.tuning.profiles.recorder import Recorder
@@ -26,14 +26,14 @@ FULL, SAMPLED = 61, 509
 class Account:
     """A plan at work, with the counts that have been recorded already."""
 
-    plan: Plan
+    plan: Executable
     native: streams.Stream
     trace: NDArray[np.uint64] | None = None
     traced: int = 0
     recorded: dict[Any, int] = field(default_factory=dict)
 
 
-def _sites(plan: Plan, steps: list[Step], number: int, task: int) -> dict[str, float]:
+def _sites(plan: Executable, steps: list[Step], number: int, task: int) -> dict[str, float]:
     """Each site's share of a step. A fused loop's time is parted among its lines, as their costs are."""
     step = steps[number]
     loop = next(each.loop for each in (*steps[number:], *steps[::-1]) if each.loop)  # that it serves

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd.dsp import plans
-from fatsimd.dsp.passes.options import Advice
+from fatsimd.dsp.driver import executables
+from fatsimd.dsp.passes.options import Hints
 from fatsimd.dsp.profiling.advice import advise
 from fatsimd.dsp.profiling.switching import Runner, Switch
 from fatsimd.tuning.profiles.profile import Profile
@@ -41,12 +41,12 @@ def _queue(_process: int) -> queue.SimpleQueue[Callable[[], None]]:
 
 def _changed(switch: Switch, field: str, value: Any, runner: Runner) -> Runner | None:
     old = runner.plan
-    if getattr(advice := old.options.advice or Advice(), field) == value:
+    if getattr(advice := old.options.hints or Hints(), field) == value:
         return None
-    new = plans.make_plan(old.graph, replace(old.options, advice=replace(advice, **{field: value})))
+    new = executables.build(old.graph, replace(old.options, hints=replace(advice, **{field: value})))
     if field != "resting" and np.array_equal(new.image.words, old.image.words):
         return None
-    return switch.runner(plans.link([new])[0])
+    return switch.runner(executables.link([new])[0])
 
 
 def replanner(switch: Switch, **how: Any) -> Replanner[Runner]:

@@ -4,16 +4,18 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from fatsimd.dsp import explaining
-from fatsimd.dsp.plans import Plan
+from fatsimd.dsp.driver import explanation
+from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.profiling.replanning import replanner
 from fatsimd.dsp.profiling.switching import Switch
-from fatsimd.dsp.streams import Stream
+from fatsimd.dsp.runtime.streams import Stream
 from fatsimd.tuning.profiles.profile import Profile
 
 
 class GuidedStream(Stream):
-    def __init__(self, plans: Sequence[Plan], threads: int, period: int, subject: str, replan: bool) -> None:
+    def __init__(
+        self, plans: Sequence[Executable], threads: int, period: int, subject: str, replan: bool
+    ) -> None:
         self._switch = Switch(plans, threads, period, subject)
         self._switch.replanner = replanner(self._switch) if replan else None
         weakref.finalize(self, self._switch.close).atexit = False
@@ -23,7 +25,7 @@ class GuidedStream(Stream):
         return self._switch.recorder.profile() if self._profile else super().profile()
 
     def explain(self) -> str:
-        return explaining.explain(self._switch.current.plan, set())
+        return explanation.explain(self._switch.current.plan, set())
 
     @property
     def receipt(self) -> dict[str, Any]:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from fatsimd._native import streams
+from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.plans import Plan
 from fatsimd.dsp.profiling.advice import AXES, setting
 from fatsimd.dsp.profiling.recording import FULL, Account, record
-from fatsimd.dsp.streams import kernel_lines, require_memory
+from fatsimd.dsp.runtime.streams import kernel_lines, require_memory
 from fatsimd.tuning.profiles.profile import MOST_SPANS
 from fatsimd.tuning.profiles.recorder import Recorder
 from fatsimd.tuning.profiles.replanner import Replanner
@@ -27,7 +27,7 @@ _MOST_SETTINGS = 256  # that one profile names
 class Runner:
     """A plan with its memory. That is freed soon after nothing holds the runner."""
 
-    plan: Plan
+    plan: Executable
     native: streams.Stream
     assumed: dict[str, bytes]  # the parameters' values for which alone it is right
 
@@ -37,7 +37,7 @@ class Switch:
 
     process: Callable[[Floats | None, Floats], None]  # the library's own, while no choice is to be made
 
-    def __init__(self, plans: Sequence[Plan], threads: int, period: int, subject: str) -> None:
+    def __init__(self, plans: Sequence[Executable], threads: int, period: int, subject: str) -> None:
         """The first plan is the general one, and the last is the one to prefer."""
         self._threads, self._period, self._graph = threads, period, plans[0].graph
         self._names = {lane: name for name, lane in plans[0].image.first_lanes.items()}
@@ -61,7 +61,7 @@ class Switch:
         self._retired: list[dict[str, Any]] = []
         self.process = self._choose_and_process
 
-    def runner(self, plan: Plan) -> Runner:
+    def runner(self, plan: Executable) -> Runner:
         """Any thread may make one."""
         require_memory("the stream", sum(plan.image.sizes.values()))
         native = streams.Stream(plan.image.words, plan.image.constants, plan.loops, None, self._threads)
@@ -71,7 +71,7 @@ class Switch:
         if self._period == FULL:
             account.trace = np.full((MOST_SPANS, 3), 0, np.uint64)  # unlike zeros, it commits the pages now
             native.trace(account.trace)
-        resting = plan.options.advice.resting if plan.options.advice else {}
+        resting = plan.options.hints.resting if plan.options.hints else {}
         runner = Runner(
             plan, native, {name: np.array(v, np.float32).tobytes() for name, v in resting.items()}
         )

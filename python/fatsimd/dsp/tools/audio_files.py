@@ -15,8 +15,8 @@ import numpy as np
 
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.caches import replacing
+from fatsimd.dsp.analysis.extras import need
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.tools.extras import need
 
 BLOCK = 1 << 15
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from fatsimd._errors import Error, FileError
 from fatsimd.core.text_files import read_text
-from fatsimd.dsp import tracing
-from fatsimd.dsp.graph_json import from_json
 from fatsimd.dsp.ir import Graph, ProgramError
+from fatsimd.dsp.ir.graph_json import from_json
+from fatsimd.dsp.language import tracer
 from fatsimd.dsp.program import Program, Source
 from fatsimd.dsp.program import compile as compile_program
-from fatsimd.dsp.streams import parameter_values
+from fatsimd.dsp.runtime.streams import parameter_values
 
 _NOT_THE_USERS = (
     str(Path(__file__).parents[2]),
@@ -40,7 +40,7 @@ def _running(path: Path) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         if isinstance(error, SyntaxError):
-            tracing.fail(f"SyntaxError: {error.msg}", f"{error.filename or path}:{error.lineno or 1}")
+            tracer.fail(f"SyntaxError: {error.msg}", f"{error.filename or path}:{error.lineno or 1}")
         lines = [
             f"{frame.filename}:{frame.lineno}"
             for frame in traceback.extract_tb(error.__traceback__)
@@ -48,7 +48,7 @@ def _running(path: Path) -> Iterator[None]:
         ]
         if not lines:
             raise
-        tracing.fail(f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": "), lines[-1])
+        tracer.fail(f"{type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": "), lines[-1])
     finally:
         with contextlib.suppress(ValueError):
             sys.path.remove(folder)
@@ -80,7 +80,7 @@ def load(path: Path) -> Source:
 
 
 def takes_input(source: Source) -> bool:
-    return source.channels > 0 if isinstance(source, Graph) else tracing.takes_input(source)
+    return source.channels > 0 if isinstance(source, Graph) else tracer.takes_input(source)
 
 
 def build(

@@ -1,7 +1,6 @@
 """Runs a file through a program, in bounded memory."""
 
 import hashlib
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -10,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from fatsimd._errors import FileError
-from fatsimd.dsp import reference
-from fatsimd.dsp.ir import Floats
+from fatsimd.dsp.ir import Floats, reference
 from fatsimd.dsp.program import Program
-from fatsimd.dsp.streams import Stream
+from fatsimd.dsp.runtime.streams import Stream, process
 from fatsimd.dsp.tools import audio_files
 from fatsimd.dsp.tools.audio_files import BLOCK, Encoding, Input
 from fatsimd.tuning.profiles.profile import Profile
@@ -46,14 +44,6 @@ class Tally:
 def _silence(frames: int, channels: int) -> Iterator[Floats]:
     for start in range(0, frames, BLOCK):
         yield np.zeros((min(BLOCK, frames - start), channels), np.float32)
-
-
-def process(stream: Stream, block: Floats) -> Floats:
-    """From [frames, channels], of which a generator has 0, to [frames, channels]."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*NaN or infinite", RuntimeWarning)  # the caller counts them
-        out = stream.process(block if stream.channels else len(block))
-    return out.reshape(len(block), stream.output_channels)
 
 
 def _idle_twin(program: Program, frames: int) -> Stream | None:

@@ -7,9 +7,9 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, Error
 from fatsimd.exact.bilinear import as_complex
+from fatsimd.exact.execution import run
 from fatsimd.exact.gemv import real_gemv
 from fatsimd.exact.operands import Array, converted, float_type, operand
-from fatsimd.exact.running import run
 
 _SETTLED = 2.0**-64  # a correction this much below a value no longer moves its last bit
 _FLOOR = 2.0**-100  # about where a solution held as two floats ends

@@ -12,14 +12,13 @@ import numpy as np
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.core import checks
-from fatsimd.dsp import batches, reference
-from fatsimd.dsp.ir import Floats, Graph
+from fatsimd.dsp import batches
+from fatsimd.dsp.analysis import accuracy, charts, stimuli
+from fatsimd.dsp.analysis import golden as golden_files
+from fatsimd.dsp.analysis.stimuli import Stimulus
+from fatsimd.dsp.ir import Floats, Graph, reference
 from fatsimd.dsp.program import Program, compile
-from fatsimd.dsp.streams import as_audio
-from fatsimd.dsp.tools import accuracy, charts, stimuli
-from fatsimd.dsp.tools import golden as golden_files
-from fatsimd.dsp.tools.rendering import process
-from fatsimd.dsp.tools.stimuli import Stimulus
+from fatsimd.dsp.runtime.streams import as_audio, process
 
 SCHEMA = 1
 
@@ -49,7 +48,10 @@ def _change(a: Floats, b: Floats) -> str | None:
 
 def _on_every_backend(program: Program, graph: Graph) -> tuple[dict[str, Program], dict[str, str]]:
     """Also returns why the others cannot run."""
-    options, own = program._plan(graph.channels).options, program.stream(graph.channels).receipt["backend"]
+    options, own = (
+        program._executable(graph.channels).options,
+        program.stream(graph.channels).receipt["backend"],
+    )
     how = {"numerics": "fast" if options.fast else "exact", "fixed": options.fixed, "off": options.off}
     programs, missing = {own: program}, {}
     for backend in _BACKENDS:
@@ -147,7 +149,7 @@ def verify(
         golden_files.check_replaceable(Path(golden))
     kept = {} if golden is None or update else golden_files.read(Path(golden), graph)
 
-    options, signals = program._plan(graph.channels).options, _stimuli(graph, audio, seconds)
+    options, signals = program._executable(graph.channels).options, _stimuli(graph, audio, seconds)
     programs, missing = _on_every_backend(program, graph)
     rows, drawn, recordings = [], [], {}
     for done, stimulus in enumerate(signals):

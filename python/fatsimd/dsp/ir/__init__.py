@@ -28,6 +28,9 @@ PIECES = dict.fromkeys(("pow2", "exponent", "mantissa"), 1)  # of which the func
 COMPOUNDS = {"muladd": 3, "mulsub": 3, "addmul": 3, "submul": 3, "clamp": 3, "selectlt": 4}
 ELEMENTWISE = ARITHMETIC | FUNCTIONS | PIECES | COMPOUNDS
 
+# The same for the ops that stand for a fused recurrence, in the order in which the compiler looks for them.
+RECURRENCES = {"ladder": 5, "svf": 4, "biquad": 6, "saw": 2, "phasor": 1, "follower": 3, "onepole": 2}
+
 # Their first argument is read in the past, so it alone may be a later node.
 MEMORIES = frozenset({"state", "delay", "tap"})
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fatsimd.dsp import ir, reference
-from fatsimd.dsp.ir import Floats, Graph
+from fatsimd.dsp import ir
+from fatsimd.dsp.ir import Floats, Graph, reference
+from fatsimd.dsp.ir.reference import Samples
 from fatsimd.dsp.passes.lowering import DIRECT
-from fatsimd.dsp.reference import Samples
 
 _RMS_SHARE, _PEAK_SHARE, _FLOOR = 1e-5, 1e-4, 1e-9  # of the reference's RMS and peak; and absolute
 _NUDGE, _MARGIN = 2e-7, 4  # together a little over the documented error of the math functions

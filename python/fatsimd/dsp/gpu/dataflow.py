@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from fatsimd.dsp import ir, templates
+from fatsimd.dsp import ir
 from fatsimd.dsp.ir import Builder, Graph, Node
-from fatsimd.dsp.passes import branches, expressions, lowering, vectors
+from fatsimd.dsp.passes import branches, expressions, lowering, templates, vectors
 from fatsimd.dsp.passes.options import Options
 
 _VIEWS = "lanes", "delay"
@@ -48,7 +48,7 @@ def _unfuse(graph: Graph, _: Options) -> tuple[Graph, str]:
     seconds: dict[int, int] = {}
 
     def rule(builder: Builder, node: Node, _: int) -> int | None:
-        if node.op not in templates.RECURRENCES:
+        if node.op not in ir.RECURRENCES:
             return seconds[node.args[0]] if node.op == "second" else None
         outputs = templates.inline(builder, node.op, node.args)
         seconds[outputs[0]] = outputs[-1]

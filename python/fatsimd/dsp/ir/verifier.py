@@ -8,7 +8,6 @@ import numpy as np
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import Graph, Node, ProgramError
-from fatsimd.dsp.templates import RECURRENCES, template
 
 # The number of arguments, or None for any. They have the node's lanes, unless the op is in _RESHAPING.
 _TRACED: dict[str, int | None] = {
@@ -23,7 +22,8 @@ _TRACED: dict[str, int | None] = {
 _LOWERED: dict[str, int | None] = {
     **_TRACED,
     **ir.ELEMENTWISE,
-    **dict.fromkeys((*RECURRENCES, "cascade")),
+    **ir.RECURRENCES,
+    "cascade": None,
     **dict.fromkeys(("second", "fir", "partitions", "line", "copy", "output", "probe"), 1),
     "when": 2,
     "rarely": 2,
@@ -80,7 +80,7 @@ def _fault(graph: Graph, index: int, ops: dict[str, int | None]) -> str | None:
     op, args, lanes, *_ = node = graph.nodes[index]
     if op not in ops:
         return "there is no such op"
-    if ops[op] not in (None, len(args)) or (op in RECURRENCES and len(args) != template(op).inputs):
+    if ops[op] not in (None, len(args)):
         return f"it cannot have {len(args)} argument(s)"
     if not _is_count(lanes, 1, ir.MOST_LANES):
         return f"it cannot have {lanes!r:.20} lanes"

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from fatsimd._errors import UnsupportedError
-from fatsimd.dsp import checking
-from fatsimd.dsp.ir import Floats, Graph, Node, Parameter, ProgramError
+from fatsimd.dsp.ir import Floats, Graph, Node, Parameter, ProgramError, verifier
 
 FORMAT, VERSION = "fatsimd.dsp.graph", 1
 
@@ -30,7 +29,7 @@ def to_json(graph: Graph) -> str:
     """The text of a graph from `Program.graph`, with every constant exact and without the source's paths."""
     if not isinstance(graph, Graph):
         raise ProgramError(f"{graph!r:.60} is not a graph; pass program.graph()")
-    checking.check(graph)
+    verifier.check(graph)
     head = {
         "format": FORMAT,
         "version": VERSION,
@@ -117,5 +116,5 @@ def from_json(text: str | bytes) -> Graph:
             {name: _parameter(name, record) for name, record in parameters.items()},
             _field(document, "latency", int, "it"),
         )
-        checking.check(graph)
+        verifier.check(graph)
     return graph

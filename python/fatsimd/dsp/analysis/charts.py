@@ -8,8 +8,8 @@ import numpy as np
 
 from fatsimd._errors import ArgumentError
 from fatsimd.core.output_files import writing
-from fatsimd.dsp.reference import Samples
-from fatsimd.dsp.tools.extras import need
+from fatsimd.dsp.analysis.extras import need
+from fatsimd.dsp.ir.reference import Samples
 
 _COLUMNS, _LOWEST = 600, -200  # dB
 _COLOURS = {"float64 reference": "#999999", "difference": "#0072b2"}

@@ -9,9 +9,20 @@ import numpy as np
 
 from fatsimd._errors import ArgumentError
 from fatsimd.core import checks
-from fatsimd.dsp import ir, tracing
-from fatsimd.dsp.signals import Feedback, Signal, Value, apply, holds_signals, lanes_of, make, signal, stack
-from fatsimd.dsp.tracing import fail
+from fatsimd.dsp import ir
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.signals import (
+    Feedback,
+    Signal,
+    Value,
+    apply,
+    holds_signals,
+    lanes_of,
+    make,
+    signal,
+    stack,
+)
+from fatsimd.dsp.language.tracer import fail
 
 _LOG2_E, _LOG10_E, _LN_2 = 1.4426950408889634, 0.4342944819032518, 0.6931471805599453
 
@@ -36,7 +47,7 @@ def real(name: str, value: Any, least: float, most: float = math.inf) -> float:
 
 def sample_rate() -> float:
     """That of the program which is being compiled."""
-    return tracing.current().sample_rate
+    return tracer.current().sample_rate
 
 
 def param(
@@ -44,11 +55,11 @@ def param(
 ) -> Signal:
     """A value that a stream can change while it runs, in a straight line over `smooth` seconds.
     With a sequence as its default it has a lane for each element."""
-    trace = tracing.current()
+    trace = tracer.current()
     if not isinstance(name, str) or not name.isidentifier():
         fail(f"a parameter is named {name!r:.60}; the name must be a Python identifier")
-    values = tracing.floats(default, f"the default of {name}")
-    low, high = (float(tracing.floats(bound, f"a bound of {name}", 0)[0]) for bound in (low, high))
+    values = tracer.floats(default, f"the default of {name}")
+    low, high = (float(tracer.floats(bound, f"a bound of {name}", 0)[0]) for bound in (low, high))
     if not (np.isfinite(values).all() and low <= values.min() and values.max() <= high):
         fail(f"the default of {name} must be finite, and from {low:g} to {high:g}")
     ramp = round(real("smooth", smooth, 0, ir.LONGEST / trace.sample_rate) * trace.sample_rate)
@@ -139,7 +150,7 @@ def switch(index: Value, *cases: Value) -> Signal:
 
 def table(values: Any, index: Value, *, interpolate: bool = False) -> Signal:
     """values[floor(index)], or the straight line between two entries. The index is clipped to the table."""
-    entries = tracing.floats(values, "the table")
+    entries = tracer.floats(values, "the table")
     if not interpolate:
         return apply("table", index, attr=entries)
     at = clip(index, 0, len(entries) - 1)
@@ -166,7 +177,7 @@ def each(function: Callable[[Signal], Value], x: Value) -> Signal:
 
 def feedback(lanes: int = 1) -> Feedback:
     """A signal to use now and to define later: `y = feedback(x.lanes); y.define(x + 0.5 * delay(y, 1))`."""
-    trace = tracing.current()
+    trace = tracer.current()
     return Feedback(trace, trace.builder.add("wire", lanes=whole("lanes", lanes, 1, ir.MOST_LANES)))
 
 
@@ -182,7 +193,7 @@ def delay(x: Value, samples: Value = 1, *, longest: float | None = None, shortes
         near = apply("tap", x, at, attr=reach)
         return near + (apply("tap", x, floor(at) + 1, attr=reach) - near) * (at - floor(at))
     if not isinstance(samples, numbers.Real):
-        lengths: Sequence[float] = tracing.floats(samples, "the delay").tolist()
+        lengths: Sequence[float] = tracer.floats(samples, "the delay").tolist()
         if len(set(lengths)) == 1:
             return delay(signal(x, lanes_of(x, samples)), lengths[0])
         lanes = signal(x, lanes_of(x, samples))
@@ -202,7 +213,7 @@ def latency(x: Value, samples: int) -> Signal:
 def noise(seed: int | None = None, lanes: int = 1) -> Signal:
     """White noise, uniform from -1 to 1: a function of the seed, the lane and the sample's number.
     Without a seed, each call in a program has its own."""
-    trace = tracing.current()
+    trace = tracer.current()
     trace.noises += seed is None
     mixed = -trace.noises if seed is None else whole("seed", seed, 0, 2**64 - 1)
     first = (mixed + 1) * 0x9E3779B97F4A7C15 % 2**64 >> 40
@@ -212,7 +223,7 @@ def noise(seed: int | None = None, lanes: int = 1) -> Signal:
 
 def convolve(x: Value, response: Any) -> Signal:
     """An FIR filter of any length, without latency. `response` is [taps], or [taps, lanes]."""
-    taps = tracing.floats(response, "the response", 2)
+    taps = tracer.floats(response, "the response", 2)
     if not np.isfinite(taps).all():
         fail("the response holds NaN or infinity")
     taps = taps.reshape(len(taps), -1)

@@ -8,13 +8,14 @@ import numpy as np
 from fatsimd._errors import UnsupportedError
 from fatsimd._native import streams
 from fatsimd.core.receipt import Spent
-from fatsimd.dsp import ir, plans
+from fatsimd.dsp import ir
+from fatsimd.dsp.driver import executables
 from fatsimd.dsp.gpu import emitter, offload
-from fatsimd.dsp.gpu.flow import make_flow
-from fatsimd.dsp.gpu.stations import Station, kernel_records
+from fatsimd.dsp.gpu.dataflow import make_flow
+from fatsimd.dsp.gpu.pipelines import Station, kernel_records
 from fatsimd.dsp.ir import Floats, Graph
 from fatsimd.dsp.passes.options import Options
-from fatsimd.dsp.streams import Stream
+from fatsimd.dsp.runtime.streams import Stream
 
 _SPAN = 1 << 13
 
@@ -37,9 +38,9 @@ class _OnDevice(streams.Stream):
 
     clock: int
 
-    def __init__(self, plan: plans.Plan, api: str) -> None:
+    def __init__(self, plan: executables.Executable, api: str) -> None:
         device = offload.insisted_devices(plan, api)[0]
-        image = plans.make_plan(_controls(plan.graph), Options(isa=plan.options.isa)).image
+        image = executables.build(_controls(plan.graph), Options(isa=plan.options.isa)).image
         super().__init__(image.words, image.constants, (), None, 1)
         code = emitter.emit(make_flow(plan.graph, plan.options, moving=True), _SPAN)
         self.station = Station(device, code, 1, code.span)
@@ -71,7 +72,7 @@ class _OnDevice(streams.Stream):
 
 
 class DeviceStream(Stream):
-    def __init__(self, plan: plans.Plan, api: str) -> None:
+    def __init__(self, plan: executables.Executable, api: str) -> None:
         super().__init__(plan, 1, False)
         self._idle = super().receipt
         self._native = self._on_device = _OnDevice(plan, api)

@@ -2,15 +2,15 @@
 the recurrences with fused kernels, which it looks for."""
 
 import functools
-import inspect
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from fatsimd.dsp import ir, tracing
-from fatsimd.dsp.language import floor, maximum, minimum, select
+from fatsimd.dsp import ir
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.primitives import floor, maximum, minimum, select
+from fatsimd.dsp.language.signals import Signal, apply, index_of, make, stack
 from fatsimd.dsp.library import recurrences
-from fatsimd.dsp.signals import Signal, apply, index_of, make, stack
 
 # ln 2 and 2 pi in two parts. The first has few bits, so its product with a whole number is exact.
 _LN_2 = 0.693359375, -2.12194440e-4
@@ -79,8 +79,7 @@ def _saw(step: Signal, period: Signal) -> tuple[Signal, Signal]:
     return recurrences.smooth_ramp(phase, period), phase
 
 
-# The ops that stand for a fused kernel, in the order in which they are looked for.
-RECURRENCES: dict[str, Callable[..., Signal | tuple[Signal, Signal]]] = {
+_DEFINITIONS: dict[str, Callable[..., Signal | tuple[Signal, Signal]]] = {
     "ladder": recurrences.four_poles,
     "svf": recurrences.state_variable,
     "biquad": recurrences.biquad,
@@ -88,8 +87,6 @@ RECURRENCES: dict[str, Callable[..., Signal | tuple[Signal, Signal]]] = {
     "phasor": recurrences.cycle,
     "follower": recurrences.follower,
     "onepole": recurrences.onepole,
-}
-_DEFINITIONS = RECURRENCES | {
     "exp": _exp,
     "log": _log,
     "sine": _sine,
@@ -109,13 +106,13 @@ class Template(NamedTuple):
 @functools.cache
 def template(op: str) -> Template:
     function = _DEFINITIONS[op]
-    inputs = len(inspect.signature(function).parameters)
+    inputs = (ir.RECURRENCES | ir.FUNCTIONS)[op]
 
     def body() -> int:
         results = function(*(make("input", lanes=1, attr=number) for number in range(inputs)))
         return index_of(stack(results if isinstance(results, tuple) else [results]))
 
-    graph = tracing.record(body, 1, inputs)[0]
+    graph = tracer.record(body, 1, inputs)[0]
     last = graph.nodes[graph.outputs[0]]
     graph = ir.prune(ir.Graph(graph.nodes, last.args if last.op == "lanes" else graph.outputs, inputs, 1, {}))
     states = tuple(index for index, node in enumerate(graph.nodes) if node.op == "state")

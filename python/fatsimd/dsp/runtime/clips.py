@@ -9,16 +9,16 @@ import numpy as np
 from fatsimd._errors import ArgumentError
 from fatsimd.core import checks
 from fatsimd.dsp import ir
+from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.plans import Plan
-from fatsimd.dsp.streams import as_audio, checked_params, require_memory
+from fatsimd.dsp.runtime.streams import as_audio, checked_params, require_memory
 
 Clips = Floats | list[Floats]  # each is [frames, channels]; one array is copied faster than a list
 
 
 @dataclass(frozen=True)
 class Job:
-    plan: Plan
+    plan: Executable
     inputs: Clips  # a generator's have no channels
     outputs: Clips  # longer by the latency and the tail
     params: list[dict[str, Floats]]  # of each clip
@@ -64,7 +64,7 @@ def channels_of(clips: Clips) -> int | None:
     return clips.shape[2] if isinstance(clips, np.ndarray) else clips[0].shape[1] if clips else None
 
 
-def make_job(plan: Plan, inputs: Clips, tail: int, params: Any) -> Job:
+def make_job(plan: Executable, inputs: Clips, tail: int, params: Any) -> Job:
     if not isinstance(params, list | tuple):
         settings = [checked_params(plan, {} if params is None else params)] * len(inputs)
     elif len(params) == len(inputs):

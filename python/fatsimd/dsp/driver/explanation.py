@@ -8,10 +8,11 @@ from typing import NamedTuple
 from fatsimd.core import events
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.steps import Step
+from fatsimd.dsp.driver.executables import Executable
+from fatsimd.dsp.ir import RECURRENCES
 from fatsimd.dsp.passes.loops import Task, is_view, waits_for
 from fatsimd.dsp.passes.tasks import loops_cost
-from fatsimd.dsp.plans import Plan
-from fatsimd.dsp.templates import RECURRENCES, template
+from fatsimd.dsp.passes.templates import template
 
 _CACHE_LINE = 64
 _MOVES = "lanes", "line", "copy", "when", "rarely", "input", "output", "second", "probe"
@@ -22,7 +23,7 @@ class Width(NamedTuple):
     how: str
 
 
-def _width(plan: Plan, task: Task, step: Step) -> Width:
+def _width(plan: Executable, task: Task, step: Step) -> Width:
     vector = plan.options.vector
     serial = step.kernel in ("interpret", *RECURRENCES) or (
         step.loop is not None and step.loop.kind == "framed"
@@ -58,7 +59,7 @@ def _operations(node: ir.Node) -> int:
     return int(count * node.lanes)
 
 
-def vector_share(plan: Plan) -> float:
+def vector_share(plan: Executable) -> float:
     """Of the arithmetic that is done at every frame, the share that runs on two or more lanes at once."""
     counts = Counter[bool]()
     for task, steps in zip(plan.schedule.tasks[1:], plan.image.steps[1:], strict=True):
@@ -68,7 +69,7 @@ def vector_share(plan: Plan) -> float:
     return counts[True] / counts.total() if counts.total() else 1.0
 
 
-def announce(plan: Plan) -> None:
+def announce(plan: Executable) -> None:
     """One event for each way in which the plan's loops are vectorized, or are not."""
     places = defaultdict(list)
     for task, steps in zip(plan.schedule.tasks[1:], plan.image.steps[1:], strict=True):
@@ -85,7 +86,7 @@ def announce(plan: Plan) -> None:
         )
 
 
-def label(plan: Plan, step: Step) -> str:
+def label(plan: Executable, step: Step) -> str:
     ops = (
         Counter(plan.schedule.graph.nodes[index].op for index in step.loop.nodes) if step.loop else Counter()
     )
@@ -98,7 +99,7 @@ def label(plan: Plan, step: Step) -> str:
     return f"{step.kernel} ({', '.join(fused + [f'{others} op' + 's' * (others > 1)] * bool(others))})"
 
 
-def _where(plan: Plan, step: Step) -> str:
+def _where(plan: Executable, step: Step) -> str:
     return PurePath(plan.schedule.graph.nodes[step.loop.nodes[-1]].where).name if step.loop else ""
 
 
@@ -106,7 +107,7 @@ def _size(nbytes: float) -> str:
     return f"{nbytes / (1 << 20):.1f} MiB" if nbytes >= 1 << 20 else f"{nbytes / 1024:.1f} KiB"
 
 
-def _streamed_bytes(plan: Plan) -> float:
+def _streamed_bytes(plan: Executable) -> float:
     """For each frame, what is read or written in delays and spectra that do not fit the level 1 cache."""
     nodes, total = plan.schedule.graph.nodes, 0.0
     for step in (step for task in plan.image.steps for step in task):
@@ -117,7 +118,7 @@ def _streamed_bytes(plan: Plan) -> float:
     return total
 
 
-def explain(plan: Plan, inlined: set[str]) -> str:
+def explain(plan: Executable, inlined: set[str]) -> str:
     graph, options, image = plan.graph, plan.options, plan.image
     names = ", ".join(sorted(name for name in inlined if name[0] not in "<_")) or "one function"
     origin = f"from the calls of {names}" if inlined else "from a graph"
@@ -162,7 +163,7 @@ _BOX, _GAP = (210, 44), (14, 26)
 _COLOURS = {"across time": "#d8ecff", "across lanes": "#d9f5dc", "scalar": "#ffe0d6"}
 
 
-def picture(plan: Plan) -> str:
+def picture(plan: Executable) -> str:
     """SVG: a box for each step of the audio, below those that it waits for. Feedback is dashed."""
     schedule, nodes = plan.schedule, plan.schedule.graph.nodes
     rows: defaultdict[int, list[tuple[int, Step]]] = defaultdict(list)

@@ -12,9 +12,9 @@ import numpy as np
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.gpu.emitter import Code
-from fatsimd.dsp.gpu.stations import Station, kernel_records
+from fatsimd.dsp.gpu.pipelines import Station, kernel_records
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.jobs import Job, blocks
+from fatsimd.dsp.runtime.clips import Job, blocks
 from fatsimd.gpu.device import Device, DeviceError
 
 STATIONS = 4  # of a device

@@ -13,9 +13,9 @@ from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd._native import streams
 from fatsimd.core import checks, machine
 from fatsimd.core.receipt import Spent, make_receipt
-from fatsimd.dsp import explaining
+from fatsimd.dsp.driver import explanation
+from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats, Parameter
-from fatsimd.dsp.plans import Plan
 from fatsimd.tuning.profiles.profile import Profile
 
 _FRAMES_PER_CALL = 1 << 16  # Python sees Ctrl-C only between calls
@@ -76,7 +76,7 @@ def parameter_values(parameters: Mapping[str, Parameter], name: str, value: Any)
     return values
 
 
-def checked_params(plan: Plan, params: Any) -> dict[str, Floats]:
+def checked_params(plan: Executable, params: Any) -> dict[str, Floats]:
     if not isinstance(params, Mapping):
         raise ArgumentError(f"params holds {params!r:.60}; give a dictionary of names and values")
     if fixed := sorted(params.keys() & plan.options.fixed):
@@ -84,7 +84,7 @@ def checked_params(plan: Plan, params: Any) -> dict[str, Floats]:
     return {name: parameter_values(plan.graph.parameters, name, value) for name, value in params.items()}
 
 
-def kernel_lines(plan: Plan, report: dict[str, Any], timed: bool) -> list[dict[str, Any]]:
+def kernel_lines(plan: Executable, report: dict[str, Any], timed: bool) -> list[dict[str, Any]]:
     """For a receipt, from the library's report."""
     isa = plan.options.isa
     compiled = {"op": "dsp_compiled", "requested": isa, "isa": isa, "reason": "requested"}
@@ -102,7 +102,7 @@ def kernel_lines(plan: Plan, report: dict[str, Any], timed: bool) -> list[dict[s
     return list(kernels.values())
 
 
-class Native(Protocol):
+class NativeStream(Protocol):
     """What a stream needs of the library's."""
 
     faults: Any
@@ -117,14 +117,14 @@ class Native(Protocol):
 class Stream:
     """Processes blocks of any lengths, to the same bits as one long block. `Program.stream` makes one."""
 
-    def __init__(self, plan: Plan, threads: int, profile: bool, isa: str | None = None) -> None:
+    def __init__(self, plan: Executable, threads: int, profile: bool, isa: str | None = None) -> None:
         require_memory("the stream", sum(plan.image.sizes.values()))
         native = streams.Stream(plan.image.words, plan.image.constants, plan.loops, isa, threads)
         if profile:
             native.reset(profile)
         self._begin(plan, native, profile)
 
-    def _begin(self, plan: Plan, native: Native, profile: bool) -> None:
+    def _begin(self, plan: Executable, native: NativeStream, profile: bool) -> None:
         self._plan, self._native, self._profile = plan, native, profile
         self._changes: collections.deque[tuple[int, Floats]] = collections.deque()
         self._busy = threading.Lock()  # never waited for: it only turns a second caller away
@@ -224,7 +224,7 @@ class Stream:
         """What has run since the last reset. `steps` has their calls and, with profile=True, their times."""
         return self._receipt(self._plan, self._native.report())
 
-    def _receipt(self, plan: Plan, report: dict[str, Any]) -> dict[str, Any]:
+    def _receipt(self, plan: Executable, report: dict[str, Any]) -> dict[str, Any]:
         options, nodes = plan.options, plan.schedule.graph.nodes
         steps = [
             {
@@ -253,4 +253,12 @@ class Stream:
 
     def explain(self) -> str:
         """As `Program.explain`, for the plan that ran the latest block."""
-        return explaining.explain(self._plan, set())
+        return explanation.explain(self._plan, set())
+
+
+def process(stream: Stream, block: Floats) -> Floats:
+    """From [frames, channels], of which a generator has 0, to [frames, channels]."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*NaN or infinite", RuntimeWarning)  # the caller counts them
+        out = stream.process(block if stream.channels else len(block))
+    return out.reshape(len(block), stream.output_channels)

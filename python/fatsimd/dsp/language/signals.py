@@ -7,8 +7,9 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fatsimd.dsp import ir, tracing
-from fatsimd.dsp.tracing import LaneError, fail
+from fatsimd.dsp import ir
+from fatsimd.dsp.language import tracer
+from fatsimd.dsp.language.tracer import LaneError, fail
 
 # Wherever a signal is wanted, a number will do, or a sequence with a number or a signal for each lane.
 Value: TypeAlias = "Signal | float | np.floating[Any] | NDArray[Any] | Sequence[Signal | float]"
@@ -38,7 +39,7 @@ def _binary(op: str, swapped: bool = False) -> Callable[["Signal", Value], "Sign
 class Signal:
     """One float32 for each sample and lane. Lanes are channels, voices or bands."""
 
-    def __init__(self, trace: tracing.Trace, index: int) -> None:
+    def __init__(self, trace: tracer.Trace, index: int) -> None:
         self._trace, self._index = trace, index
 
     @property
@@ -149,7 +150,7 @@ class Feedback(Signal):
 
     def define(self, value: Value) -> Signal:
         """Closes the loop, and returns the signal."""
-        builder = tracing.current().builder
+        builder = tracer.current().builder
         if builder.nodes[index_of(self)].args:
             fail("this feedback signal is already defined")
         if lanes_of(value) not in (1, self.lanes):
@@ -163,13 +164,13 @@ class Feedback(Signal):
 
 
 def index_of(x: Signal) -> int:
-    if x._trace is not tracing.current():
+    if x._trace is not tracer.current():
         fail("this signal was made in another call of the function; do not keep signals between calls")
     return x._index
 
 
 def make(op: str, *args: Signal, lanes: int = 0, attr: Any = None) -> Signal:
-    trace = tracing.current()
+    trace = tracer.current()
     if lanes > ir.MOST_LANES:
         fail(f"a signal would have {lanes} lanes; the most is {ir.MOST_LANES}")
     return Signal(trace, trace.builder.add(op, *map(index_of, args), lanes=lanes, attr=attr))
@@ -186,7 +187,7 @@ def lanes_of(*values: Value) -> int:
         if isinstance(value, Signal)
         else sum(map(lanes_of, value))  # type: ignore[arg-type]
         if holds_signals(value)
-        else len(tracing.floats(value, "a constant"))
+        else len(tracer.floats(value, "a constant"))
         for value in values
     } - {1}
     if len(counts) > 1:
@@ -204,7 +205,7 @@ def signal(value: Value, lanes: int = 1) -> Signal:
         value = stack(value)  # type: ignore[arg-type]
     if isinstance(value, Signal):
         return value[[0] * lanes] if value.lanes == 1 < lanes else value
-    values = tracing.floats(value, "a constant")
+    values = tracer.floats(value, "a constant")
     values = np.repeat(values, lanes) if len(values) == 1 else values
     return make("const", lanes=len(values), attr=values)
 
@@ -231,7 +232,7 @@ def power(base: Value, exponent: Value) -> Signal:
     """By multiplying for a whole exponent up to 64, and otherwise as exp(exponent * log(base))."""
     x = signal(base, lanes_of(base, exponent))
     varies = isinstance(exponent, Signal) or holds_signals(exponent)
-    values = [] if varies else tracing.floats(exponent, "the exponent").tolist()
+    values = [] if varies else tracer.floats(exponent, "the exponent").tolist()
     if set(values) == {0.5}:
         return apply("sqrt", x)
     if len(set(values)) > 1 and any(map(_is_small_whole, values)):
@@ -261,4 +262,4 @@ def trace(function: Callable[..., Any], sample_rate: float, channels: int) -> tu
             fail("the function returns nothing; it must return a signal", where)
         return index_of(signal(result))
 
-    return tracing.record(body, sample_rate, channels)
+    return tracer.record(body, sample_rate, channels)

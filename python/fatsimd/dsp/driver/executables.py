@@ -13,7 +13,7 @@ from fatsimd.dsp.passes.options import Options, cost
 
 
 @dataclass(frozen=True)
-class Plan:
+class Executable:
     """It never changes, and any number of streams share it."""
 
     graph: Graph  # as it was traced
@@ -29,17 +29,17 @@ class Plan:
         return sum(map(cost, self.schedule.graph.nodes))
 
 
-def make_plan(graph: Graph, options: Options) -> Plan:
+def build(graph: Graph, options: Options) -> Executable:
     # A fixed parameter's default is its value, so that the result is the same without the pass.
     fixed = {
         name: replace(graph.parameters[name], default=tuple(each.tolist()))
         for name, each in options.fixed.items()
     }
     schedule, reports = passes.optimize(replace(graph, parameters={**graph.parameters, **fixed}), options)
-    return Plan(graph, options, schedule, reports, make_image(schedule))
+    return Executable(graph, options, schedule, reports, make_image(schedule))
 
 
-def link(plans: Sequence[Plan]) -> list[Plan]:
+def link(plans: Sequence[Executable]) -> list[Executable]:
     """Gives the plans their compiled loops, with one call of the C compiler for all of them."""
     bodies = [
         [

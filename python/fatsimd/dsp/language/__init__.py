@@ -1,0 +1,1 @@
+"""The language: signals, the primitives that work on them, and the tracer that records both as a graph."""
