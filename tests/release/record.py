@@ -253,8 +253,8 @@ def record_packed(out):
 
 def record_reports(out, published):
     flags = ("--threads", 1, "-r", 2, "--prompt", 16, "--generate", 4, "--seconds", 0.001, "--json")
-    measured = kept.fatsimd_json("bench", "--only", "model", "-m", "narrow.gguf", *flags)
-    # The other sections take minutes to measure, so they come from the first rows of the published report.
+    measured = kept.fatsimd_json("bench", "--only", "model,startup,serve", "-m", "narrow.gguf", *flags)
+    # Kernels take long to measure, so those sections come from the first rows of the published report.
     excerpt = kept.read(published)
     for key, rows in excerpt.items():
         if isinstance(rows, list) and key not in ("runs", "limits"):
