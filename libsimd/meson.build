@@ -56,6 +56,7 @@ library_sources = cpu_sources + kernel_sources + limit_sources + [version_header
   'verify/stored.c',
   'verify/trial.c',
   'verify/verify.c',
+  'ops/constants.c',
   'runtime/cache.c',
   'runtime/environment.c',
   'runtime/execute.c',

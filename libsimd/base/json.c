@@ -66,6 +66,13 @@ void fs_json_string(struct fs_json *json, const char *key, const char *value) {
         put_text(json, "null");
 }
 
+void fs_json_strings(struct fs_json *json, const char *key, const char *const *values, size_t count) {
+    fs_json_open(json, key, '[');
+    for (size_t i = 0; i < count; i++)
+        fs_json_string(json, NULL, values[i]);
+    fs_json_close(json, ']');
+}
+
 void fs_json_int(struct fs_json *json, const char *key, int64_t value) {
     char digits[24];
     snprintf(digits, sizeof digits, "%" PRId64, value);

@@ -20,6 +20,7 @@ void fs_json_open(struct fs_json *json, const char *key, char bracket);
 void fs_json_close(struct fs_json *json, char bracket);
 /* A NULL `value` is written as null. */
 void fs_json_string(struct fs_json *json, const char *key, const char *value);
+void fs_json_strings(struct fs_json *json, const char *key, const char *const *values, size_t count);
 void fs_json_int(struct fs_json *json, const char *key, int64_t value);
 void fs_json_bool(struct fs_json *json, const char *key, bool value);
 

@@ -1,12 +1,12 @@
-/* What a kernel is: a function that does some of an operation's work items. It never allocates, starts
- * a thread or checks an argument; the runtime has done that. Any split of the items gives the same bits.
+/* A kernel is a function that does the work items from `first` up to `last`. It never allocates, starts
+ * a thread or checks an argument; its caller has done that. Any split of the items gives the same bits.
  * An item is a row of the batch, unless the family's header says otherwise. */
 #ifndef FS_KERNELS_KERNEL_H
 #define FS_KERNELS_KERNEL_H
 
 #include "kernels/formats/packed.h"
 
-/* Raised by any change that moves a result. */
+/* Raised by any change to the bits of a result. */
 enum { FS_NUMERICS_VERSION = 1 };
 
 /* Callers' buffers have any alignment. */
@@ -14,6 +14,7 @@ typedef float fs_f32 __attribute__((aligned(1)));
 typedef int32_t fs_i32 __attribute__((aligned(1)));
 typedef uint16_t fs_u16 __attribute__((aligned(1)));
 
+/* Rows that are `stride` bytes apart. */
 struct fs_view {
     uint8_t *data;
     size_t stride;
@@ -40,6 +41,7 @@ struct fs_pages {
 
 enum { FS_INPUTS = 4 };
 
+/* A kernel's operands and settings. Most are fatsimd_op's fields of the same names. */
 struct fs_args {
     size_t rows, width;
     struct fs_view out, in[FS_INPUTS];
@@ -49,7 +51,7 @@ struct fs_args {
     size_t tile, prefetch;
     struct fs_pages pages;
     size_t heads, kv_heads, head_size, window;
-    size_t split;
+    size_t split;     /* attention: the chunks that each row is split into, or 0 */
     const void *more; /* what only one family needs, as a struct in its header */
 };
 

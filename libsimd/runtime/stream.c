@@ -7,8 +7,9 @@
 #include "base/os.h"
 #include "base/status.h"
 #include "kernels/audio/walk.h"
+#include "kernels/scalar_math.h"
 #include "runtime/pool.h"
-#include "runtime/registry.h"
+#include "runtime/report.h"
 
 enum { SHARED_FROM = 64 }; /* frames; fewer are not worth another thread */
 enum { ALWAYS_TIMED = 16, BLOCK_SIZES = 17 + 2 * 60 };
@@ -407,6 +408,30 @@ fatsimd_status fatsimd_stream_report(const fatsimd_stream *stream, char *text, s
     if (length)
         *length = json.length;
     return FATSIMD_OK;
+}
+
+fatsimd_status fatsimd_stream_constants(char *text, size_t capacity, size_t *length) {
+#define NAME(name) #name,
+#define MAP_NAME(name, inputs) #name,
+    static const char *const maps[] = {FS_DSP_MAPS(MAP_NAME)}, *const kernels[] = {FS_DSP_KERNELS(NAME)};
+    static const char *const spaces[] = {[FS_DSP_CONSTANT] = "constant", [FS_DSP_CELL] = "cell",
+                                         [FS_DSP_TILE] = "tile",         [FS_DSP_SPAN] = "span",
+                                         [FS_DSP_CONTROL] = "control",   [FS_DSP_RING] = "ring",
+                                         [FS_DSP_INPUT] = "input",       [FS_DSP_OUTPUT] = "output"};
+    struct fs_json json = fs_json_start(text, capacity);
+    fs_json_open(&json, NULL, '{');
+    fs_json_int(&json, "image_version", FS_DSP_IMAGE_VERSION);
+    fs_json_int(&json, "tick", FS_DSP_TICK);
+    fs_json_int(&json, "group", FS_DSP_CHUNK);
+    fs_json_int(&json, "slack", FS_DSP_SLACK);
+    fs_json_int(&json, "tiny_exponent", (int64_t)(bits_of(FS_DSP_TINY) >> 23) - 127);
+    fs_json_int(&json, "cascade", FS_DSP_CASCADE);
+    fs_json_int(&json, "instruction_words", FS_DSP_INSTRUCTION);
+    fs_json_int(&json, "shared_from", SHARED_FROM);
+    fs_json_strings(&json, "maps", maps, FS_COUNT(maps));
+    fs_json_strings(&json, "kernels", kernels, FS_COUNT(kernels));
+    fs_json_strings(&json, "spaces", spaces, FS_COUNT(spaces));
+    return fs_close_report(&json, length);
 }
 
 void fatsimd_stream_destroy(fatsimd_stream *stream) {

@@ -9,6 +9,9 @@
 typedef struct fatsimd_stream fatsimd_stream;
 typedef void (*fatsimd_loop)(void);
 
+/* JSON: the numbers and names that the compiler needs to write an image for this library. */
+FATSIMD_API fatsimd_status fatsimd_stream_constants(char *json, size_t capacity, size_t *length);
+
 /* The image, its constants and its compiled loops, which may be NULL, must outlive the stream.
  * `isa`, if given, is the instruction set to ask for. */
 FATSIMD_API fatsimd_status fatsimd_stream_create(const int32_t *image, const float *constants,

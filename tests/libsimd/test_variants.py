@@ -151,7 +151,7 @@ def test_avx512_machine_code_in_bochs(plain, tmp_path):
 @on_x86_linux
 def test_optimized_amx_kernels_load_a_whole_constant_configuration(plain):
     """gcc drops stores to a configuration on the stack, which it takes to be eight bytes long."""
-    command = [needs.program("objdump"), "-dr", *plain.glob("libsimd/**/kernels_matmul_amx.c.o")]
+    command = [needs.program("objdump"), "-dr", *plain.glob("libsimd/**/kernels_llm_matmul_amx.c.o")]
     code = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     kernels = re.findall(r"<with_tiles_\w+>:\n(.*?)\n\n", code + "\n\n", re.DOTALL)
     assert len(kernels) >= 13

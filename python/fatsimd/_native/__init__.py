@@ -1,6 +1,7 @@
 """The C library, as Python objects. The only code that imports ctypes. fatsimd.h is the reference."""
 
 from fatsimd._native.calls import exp, info, isa, limit, log, row_bytes, switch, verify, version
+from fatsimd._native.constants import audio_constants, constants, helper_kernel
 from fatsimd._native.handles import Cache, Matrix, Operand, Plan, Run
 from fatsimd._native.memory import Memory, memory_of
 from fatsimd._native.products import Product
@@ -15,7 +16,10 @@ __all__ = [
     "Product",
     "Run",
     "Timings",
+    "audio_constants",
+    "constants",
     "exp",
+    "helper_kernel",
     "info",
     "isa",
     "limit",

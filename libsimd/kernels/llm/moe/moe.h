@@ -1,4 +1,4 @@
-/* A mixture of experts, apart from its products, which are matmul's (see runtime/experts.c).
+/* A mixture of experts, apart from its products, which are matmul's (see ops/moe.c).
  *
  * "route" takes a row's `chosen` largest scores. NaN counts as minus infinity, and ties go to the lower
  * index. It writes their indices in ascending order, then their scores, which it divides by their sum,
