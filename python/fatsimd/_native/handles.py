@@ -9,7 +9,16 @@ from typing import Any, NamedTuple, NoReturn
 
 from fatsimd._errors import ArgumentError
 from fatsimd._native.calls import row_bytes
-from fatsimd._native.library import DEADLINE, CacheShapeStruct, OpStruct, c_name, check, library, read_json
+from fatsimd._native.library import (
+    DEADLINE,
+    CacheShapeStruct,
+    OpStruct,
+    c_name,
+    check,
+    library,
+    read_json,
+    read_text,
+)
 from fatsimd._native.memory import Memory, memory_of
 from fatsimd._native.timings import Timings
 
@@ -154,6 +163,10 @@ class Run(_Handle):
 
     def report(self) -> dict[str, Any]:
         return read_json(functools.partial(library().fatsimd_run_report, self.pointer))
+
+    def report_text(self) -> bytes:
+        """The same as JSON, for a caller that may never need to parse it."""
+        return read_text(functools.partial(library().fatsimd_run_report, self.pointer))
 
     def reset(self, timed: bool = False) -> None:
         library().fatsimd_run_reset(self.pointer, timed)

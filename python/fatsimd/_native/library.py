@@ -213,11 +213,16 @@ def c_name(name: str) -> bytes:
     return name.encode(errors="replace").replace(b"\0", b"?")
 
 
-def read_json(write: Callable[..., int]) -> dict[str, Any]:
+def read_text(write: Callable[..., int]) -> bytes:
+    """Calls one of the functions that write like snprintf, again with more room if the text did not fit."""
     length = c_size_t(1 << 16)
     while True:
         text = ctypes.create_string_buffer(length.value + 1)
         check(write(text, len(text), length))
         if length.value < len(text):
-            document: dict[str, Any] = json.loads(text.value.decode(errors="replace"))
-            return document
+            return text.value
+
+
+def read_json(write: Callable[..., int]) -> dict[str, Any]:
+    document: dict[str, Any] = json.loads(read_text(write).decode(errors="replace"))
+    return document
