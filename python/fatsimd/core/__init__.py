@@ -1,1 +1,1 @@
-"""What every front end stands on: the machine, the planner, caches and array-level kernels."""
+"""What all front ends share: the machine, the planner, caches, receipts, events and checks of arguments."""

@@ -12,7 +12,7 @@ from typing import IO, Any
 def cache_folder() -> Path:
     if chosen := os.environ.get("FATSIMD_CACHE"):
         return Path(chosen)
-    if sys.platform == "linux":  # the rule is short, and importing platformdirs takes longer than a token
+    if sys.platform == "linux":  # the XDG rule is short, and importing platformdirs would slow every start
         base = os.environ.get("XDG_CACHE_HOME", "")
         return Path(base if base.startswith("/") else os.path.expanduser("~/.cache"), "fatsimd")  # noqa: PTH111
     import platformdirs
@@ -22,7 +22,7 @@ def cache_folder() -> Path:
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A temporary file that takes `path`'s place once it is whole."""
+    """Writes atomically: yields a temporary file, which is renamed to `path` if the block succeeds."""
     partial = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.partial")
     try:
         with partial.open("xb") as file:

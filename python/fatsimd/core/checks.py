@@ -8,19 +8,21 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError
 
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 LARGEST_DIMENSION = 1 << 28
 
 
 def whole(name: str, value: Any, least: int, most: int = LARGEST_DIMENSION) -> int:
-    with contextlib.suppress(TypeError):  # an array has __index__ too, but refuses
+    """`value` as an int, if it is an integer from `least` to `most`. A bool does not count as one."""
+    with contextlib.suppress(TypeError):  # an array has __index__ too, but that raises unless it is a scalar
         if not isinstance(value, bool) and least <= (number := operator.index(value)) <= most:
             return number
     raise ArgumentError(f"{name} is {value!r:.60}; it must be a whole number from {least} to {most}")
 
 
 def real(name: str, value: Any, least: float, most: float = math.inf) -> float:
-    with contextlib.suppress(OverflowError):  # an integer beyond every float
+    """`value` as a float, if it is a finite number from `least` to `most`."""
+    with contextlib.suppress(OverflowError):  # an integer too large for a float
         if isinstance(value, numbers.Real) and least <= float(value) <= most and not math.isinf(value):
             return float(value)
     bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
@@ -28,5 +30,5 @@ def real(name: str, value: Any, least: float, most: float = math.inf) -> float:
 
 
 def thread_count(threads: Any) -> int:
-    """As the library takes it: 0 for the default."""
-    return 0 if threads is None else whole("threads", threads, 1, MOST_THREADS)
+    """The count in the library's convention, in which 0 asks for the default."""
+    return 0 if threads is None else whole("threads", threads, 1, MAX_THREADS)

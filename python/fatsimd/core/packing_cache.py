@@ -37,7 +37,7 @@ def size_limit() -> int:
 
 
 def make_key(*sources: Any) -> str:
-    """`sources` say what was packed. Quantizing is arithmetic, so the numerics count beside the layout."""
+    """`sources` say what was packed. The key has the numerics version too, since weights may be quantized."""
     build = _native.info()["build"]
     facts = [sources, build["version"], build["packing"], build["numerics"]]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
@@ -60,12 +60,12 @@ def read(key: str) -> dict[str, memoryview] | str:
         with contextlib.suppress(OSError):  # for pages that must be read from the disk again
             contents.madvise(mmap.MADV_HUGEPAGE)
     with contextlib.suppress(OSError):
-        os.utime(path)  # the order of eviction; access times are often not kept
+        os.utime(path)  # eviction goes by this time, since access times are often not kept
     return matrices
 
 
 def write(key: str, matrices: Mapping[str, _native.Matrix]) -> str | None:
-    """Returns the reason why it was not stored, if it was not."""
+    """Returns None if the matrices were stored, and otherwise the reason why not."""
     extents, end = {}, 0
     for name, matrix in matrices.items():
         extents[name] = end, matrix.nbytes
@@ -81,7 +81,7 @@ def write(key: str, matrices: Mapping[str, _native.Matrix]) -> str | None:
         with replacing(path) as file:
             _write_aligned(file, [memoryview(header + index), *(each.packed() for each in matrices.values())])
             file.flush()
-            os.fsync(file.fileno())  # or a crash could leave a file of the right length with holes
+            os.fsync(file.fileno())  # without it, a crash could leave a file of the right length with holes
         _evict(path, limit - length)  # others may have written meanwhile
     except OSError:
         return "unwritable"
@@ -121,7 +121,8 @@ def _write_aligned(file: IO[bytes], pieces: Iterable[memoryview]) -> None:
 
 
 def _evict(kept: Path, room: int) -> None:
-    """Removes the least recently used until the others fit in `room`. Those that are mapped stay valid."""
+    """Removes the least recently used files until all but `kept` fit in `room` bytes. A process that has
+    mapped a removed file can go on using it."""
     others = []
     for path in kept.parent.iterdir():
         with contextlib.suppress(OSError):

@@ -9,21 +9,22 @@ from fatsimd import _native
 SCHEMA = 1
 
 
-class Spent(NamedTuple):
-    """Seconds on the wall clock, and of all this process's threads on CPUs."""
+class Elapsed(NamedTuple):
+    """Seconds on the wall clock, and seconds of CPU time summed over this process's threads."""
 
     wall: float = 0.0
     cpu: float = 0.0
 
     @staticmethod
-    def now() -> "Spent":
-        return Spent(time.perf_counter(), time.process_time())
+    def now() -> "Elapsed":
+        """Counted from an arbitrary origin, so it only has a meaning as an operand of `since`."""
+        return Elapsed(time.perf_counter(), time.process_time())
 
-    def since(self, start: "Spent") -> "Spent":
-        return Spent(self.wall - start.wall, self.cpu - start.cpu)
+    def since(self, start: "Elapsed") -> "Elapsed":
+        return Elapsed(self.wall - start.wall, self.cpu - start.cpu)
 
-    def plus(self, other: "Spent") -> "Spent":
-        return Spent(self.wall + other.wall, self.cpu + other.cpu)
+
+Spent = Elapsed  # TRANSITIONAL
 
 
 def unknown(name: str, reason: str) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def unknown(name: str, reason: str) -> dict[str, Any]:
     return {name: None, f"{name}_reason": reason}
 
 
-def make_receipt(reports: Sequence[dict[str, Any]], spent: Spent) -> dict[str, Any]:
+def make_receipt(reports: Sequence[dict[str, Any]], elapsed: Elapsed) -> dict[str, Any]:
     """`reports` are those of the runs that did the work, the main one first."""
     info, main = _native.info(), reports[0]
     return {
@@ -47,6 +48,6 @@ def make_receipt(reports: Sequence[dict[str, Any]], spent: Spent) -> dict[str, A
         "batch": main["batch"],
         "scratch_bytes": sum(report["scratch_bytes"] for report in reports),
         "kernels": [kernel for report in reports for kernel in report["kernels"]],
-        "wall_seconds": spent.wall,
-        "cpu_seconds": spent.cpu,
+        "wall_seconds": elapsed.wall,
+        "cpu_seconds": elapsed.cpu,
     }

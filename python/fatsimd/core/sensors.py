@@ -15,14 +15,15 @@ class Reading:
 
 
 def clock_mhz(root: Path = Path("/")) -> Reading:
-    """Of the fastest core now, which is a busy one. In a guest /proc/cpuinfo has only a constant."""
+    """The clock of the fastest core, which is a busy one. It comes from cpufreq, because in a virtual
+    machine /proc/cpuinfo shows only a constant."""
     files = root.glob("sys/devices/system/cpu/cpufreq/policy*/scaling_cur_freq")
     kilohertz = _numbers(files, "clock (cpufreq)")
     return kilohertz if isinstance(kilohertz, Reading) else Reading(max(kilohertz) / 1e3)
 
 
 def temperature_celsius(root: Path = Path("/")) -> Reading:
-    """Of the CPU's hottest sensor."""
+    """The reading of the CPU's hottest sensor."""
     chips = _named(root.glob("sys/class/hwmon/hwmon*/name"), _CPU_SENSORS)
     zones = _named(root.glob("sys/class/thermal/thermal_zone*/type"), _CPU_SENSORS)
     files = [file for chip in chips for file in chip.glob("temp*_input")] + [zone / "temp" for zone in zones]

@@ -1,6 +1,6 @@
 """Confidence intervals for ratios of timings, without NumPy.
 
-Noise in a timing is a factor, not a term, so samples are compared as logarithms and an estimate is a
+Noise in a timing is multiplicative, not additive, so samples are compared as logarithms and an estimate is a
 geometric mean.
 """
 
@@ -59,7 +59,7 @@ def mean_ratio_interval(
     if variance:
         freedom = 1 / sum((_variance_of_mean(term) / variance) ** 2 / (len(term) - 1) for term in terms)
         margin = _student_quantile(confidence, freedom) * math.sqrt(variance)
-    high = math.exp(centre + margin) if centre + margin < 700 else math.inf
+    high = math.exp(centre + margin) if centre + margin < 700 else math.inf  # exp overflows at 709
     return Interval(math.exp(centre), math.exp(centre - margin), high)
 
 

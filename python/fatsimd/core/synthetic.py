@@ -1,4 +1,4 @@
-"""Made-up operands for timing kernels, without NumPy."""
+"""Synthetic operands for timing kernels, without NumPy."""
 
 import random
 from array import array
@@ -10,11 +10,12 @@ _HARMLESS = bytes(0x30 | byte & 0xF for byte in range(256))
 
 
 def stored_row(format: str, columns: int) -> bytes:
+    """One row of random weights, as a GGUF file stores it."""
     return random.Random(0).randbytes(_native.row_bytes(format, columns)).translate(_HARMLESS)
 
 
 def noise(count: int) -> "array[float]":
-    """The period is a prime, so no two rows or blocks are alike."""
+    """Uniform in [-1, 1). It repeats with a prime period, so that neighbouring rows and blocks differ."""
     generator = random.Random(0)
     period = array("f", [generator.random() * 2 - 1 for _ in range(4099)])
     return (period * (count // len(period) + 1))[:count]

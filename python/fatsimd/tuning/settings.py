@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fatsimd._errors import ArgumentError
-from fatsimd.core.checks import MOST_THREADS
+from fatsimd.core.checks import MAX_THREADS
 from fatsimd.core.planner import Choices
 
 Shape = Literal["vector", "few", "tile"]
@@ -62,7 +62,7 @@ def choices_of(tuning: Tuning, many: Shape = "tile") -> Choices:
         vector, tile = (settings.get(site, Setting()) for settings in both)
         fields = {
             "vector_isa": vector.isa,
-            "vector_threads": vector.threads or MOST_THREADS,  # or it would follow `threads`
+            "vector_threads": vector.threads or MAX_THREADS,  # or it would follow `threads`
             "prefetch": vector.prefetch,
             "tile_isa": tile.isa,
             "threads": tile.threads,

@@ -21,7 +21,7 @@ from typing import Any, get_args
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.caches import cache_folder, read_record, write_record
-from fatsimd.core.checks import MOST_THREADS
+from fatsimd.core.checks import MAX_THREADS
 from fatsimd.core.events import emit
 from fatsimd.core.planner import Operation
 from fatsimd.tuning.settings import Setting, Shape, Tuning, enabled, operation_of
@@ -29,7 +29,7 @@ from fatsimd.tuning.settings import Setting, Shape, Tuning, enabled, operation_o
 _SCHEMA = 1
 _KEPT = 8  # tunings under one key
 _ENTRY = re.compile(r"[0-9]{1,18}-[0-9a-f]+\.json")
-_LIMITS = {"threads": MOST_THREADS, "tile": 1 << 12, "prefetch": 1 << 16}
+_LIMITS = {"threads": MAX_THREADS, "tile": 1 << 12, "prefetch": 1 << 16}
 # Neither a wrong kernel nor the OS's refusal of AMX may hide the tuning that met with it.
 _STILL_ALLOWED = (None, "switched_off", "os_lacks_support")
 _CPU_FACTS = ("vendor", "name", "logical_cores", "physical_cores", "core_classes", "numa_nodes")

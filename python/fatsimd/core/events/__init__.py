@@ -11,35 +11,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from fatsimd._errors import ArgumentError, Error
+from fatsimd.core.events.event import Event, Kind
 
-Kind = Literal[
-    "tuning_started",
-    "tuning_promoted",
-    "tuning_rejected",
-    "vectorized",
-    "not_vectorized",
-    "fallback",
-    "regression",
-    "kernel_switched",
-]
-
-_SCHEMA = 1
-_QUEUED = 1000  # for each receiver
+_QUEUE_LENGTH = 1000  # events, for each receiver
 _SECONDS_AT_EXIT = 2.0
-
-
-class Event(NamedTuple):
-    kind: Kind
-    message: str
-    time: float  # seconds since 1970
-    details: dict[str, Any]  # of JSON's types
-
-    def record(self) -> dict[str, Any]:
-        """As the audit log, a webhook and the server give it."""
-        return {"schema": _SCHEMA, **self._asdict()}
 
 
 class Subscription:
@@ -48,7 +26,7 @@ class Subscription:
     def __init__(self, receiver: Callable[[Event], object]) -> None:
         self.dropped = self.failed = 0
         self._receiver = receiver
-        self._start_afresh()
+        self._reset()
 
     def __enter__(self) -> "Subscription":
         return self
@@ -66,13 +44,13 @@ class Subscription:
         self.flush(timeout)
         self._queue.clear()
 
-    def _start_afresh(self) -> None:
-        self._queue: deque[Event] = deque(maxlen=_QUEUED)
+    def _reset(self) -> None:
+        self._queue: deque[Event] = deque(maxlen=_QUEUE_LENGTH)
         self._changed, self._busy = threading.Condition(), False
 
-    def _offer(self, event: Event) -> None:
+    def _enqueue(self, event: Event) -> None:
         with self._changed:
-            self.dropped += len(self._queue) == _QUEUED
+            self.dropped += len(self._queue) == _QUEUE_LENGTH
             self._queue.append(event)
             if not self._busy:
                 try:
@@ -111,12 +89,12 @@ def subscribe(receiver: Callable[[Event], object]) -> Subscription:
 def emit(kind: Kind, message: str, **details: Any) -> None:
     event = Event(kind, message, time.time(), details)
     _recent.append(event)
-    if _from_environment:
-        _follow_environment()
+    if _unread_variables:
+        _subscribe_from_environment()
     if "logging" in sys.modules:  # otherwise nobody has configured it, and importing it takes a while
-        _logging._offer(event)
+        _logging._enqueue(event)
     for subscription in list(_subscriptions):
-        subscription._offer(event)
+        subscription._enqueue(event)
 
 
 def recent() -> list[Event]:
@@ -127,17 +105,17 @@ def _log(event: Event) -> None:
     import logging
 
     logger = logging.getLogger("fatsimd")
-    if logger.hasHandlers():  # or Python would print it
+    if logger.hasHandlers():  # without a handler, Python's last resort would print it to stderr
         level = logging.WARNING if event.kind in ("fallback", "regression") else logging.INFO
         logger.log(level, "%s: %s", event.kind, event.message, extra={"event": event})
 
 
-def _follow_environment() -> None:
-    """A receiver that cannot be set up is reported, but is no reason to stop the work."""
+def _subscribe_from_environment() -> None:
+    """Runs at the first event. A receiver that cannot be set up gives a warning, and the work goes on."""
     import warnings
 
-    for variable in list(_from_environment):
-        if (maker := _from_environment.pop(variable, None)) and (value := os.environ.get(variable)):
+    for variable in list(_unread_variables):
+        if (maker := _unread_variables.pop(variable, None)) and (value := os.environ.get(variable)):
             from fatsimd.core.events import receivers
 
             try:
@@ -152,15 +130,17 @@ def _flush_all() -> None:
         subscription.flush(max(deadline - time.monotonic(), 0))
 
 
-def _forget_threads() -> None:
+def _reset_after_fork() -> None:
+    """The child has none of the delivering threads, and the queued events are its parent's to deliver."""
     for subscription in (_logging, *_subscriptions):
-        subscription._start_afresh()
+        subscription._reset()
 
 
-_subscriptions: dict[Subscription, None] = {}  # in order
+_subscriptions: dict[Subscription, None] = {}  # an ordered set
 _recent: deque[Event] = deque(maxlen=200)
 _logging = Subscription(_log)
-_from_environment = {"FATSIMD_AUDIT_LOG": "audit_log", "FATSIMD_WEBHOOK": "webhook"}
+# The variables that have not been read yet, each with the function of `receivers` that takes its value.
+_unread_variables = {"FATSIMD_AUDIT_LOG": "audit_log", "FATSIMD_WEBHOOK": "webhook"}
 atexit.register(_flush_all)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+    os.register_at_fork(after_in_child=_reset_after_fork)

@@ -14,7 +14,7 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError, Error, FileError
 from fatsimd.core.checks import real, whole
-from fatsimd.core.events import Event
+from fatsimd.core.events.event import Event
 
 _FIRST_PAUSE = 0.25  # seconds; each later one is twice as long
 
@@ -50,17 +50,17 @@ def audit_log(
 
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     def redirect_request(self, *_: Any, **__: Any) -> None:
-        """Events go only where they were told to."""
+        """A redirect is a failure, so that events reach only the URL that the user gave."""
 
 
 def webhook(url: str, timeout: float = 5.0, retries: int = 2) -> Callable[[Event], None]:
-    """POSTs each event as JSON. No answer, 429 and 5xx are tried again, after growing pauses."""
+    """POSTs each event as JSON. After no answer, 429 or 5xx it retries with exponential backoff."""
     try:
         parts = urllib.parse.urlsplit(url)
-        is_sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+        is_valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except (ValueError, AttributeError):
-        is_sound = False
-    if not is_sound:  # it is not repeated here, since such a URL often holds a secret
+        is_valid = False
+    if not is_valid:  # the message leaves the URL out, since it often holds a secret
         raise ArgumentError("the webhook is not a URL such as https://HOST/PATH")
     timeout, retries = real("timeout", timeout, 0.001, 3600), whole("retries", retries, 0, 10)
     opener = urllib.request.build_opener(_NoRedirects)

@@ -12,7 +12,8 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fatsimd.core.events import Kind, emit
+from fatsimd.core.events import emit
+from fatsimd.core.events.event import Kind
 from fatsimd.core.statistics import Interval, ratio_interval
 from fatsimd.tuning.ab_timer import LEAST_GAIN
 from fatsimd.tuning.profiles.drift import drift
