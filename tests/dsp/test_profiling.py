@@ -17,10 +17,11 @@ import fatsimd
 import needs
 from fatsimd import cli, dsp
 from fatsimd.dsp.driver import executables
-from fatsimd.dsp.profiling.replanning import replanner
-from fatsimd.tuning.profiles import files, views
-from fatsimd.tuning.profiles.profile import Cost, Profile, Rate
+from fatsimd.dsp.profiling.candidates import replanner
+from fatsimd.tuning.profiles import cache
+from fatsimd.tuning.profiles.profile import Profile, stored_profile
 from fatsimd.tuning.profiles.replanner import Rules
+from fatsimd.tuning.profiles.tables import Cost, Rate
 
 EXAMPLE = needs.ROOT / "examples/dsp/multi_effect.py"
 QUIET = np.random.default_rng(0).uniform(-0.3, 0.3, 256 * 400).astype(np.float32)
@@ -64,7 +65,7 @@ def test_a_profile_counts_what_happened(mode):
     assert {size: cost.calls for size, cost in profile.shapes.items()} == {(256,): 16, (5,): 75, (128,): 25}
     assert profile.parameters == {"on": (2, 116), "gain": (0, 116)}
     assert profile == stream.profile() and bool(profile.spans) == (mode is True)
-    assert PEAK in views.table(profile)
+    assert PEAK in str(profile)
 
 
 def test_a_parameter_of_many_lanes_rests_and_fits_the_table():
@@ -72,7 +73,7 @@ def test_a_parameter_of_many_lanes_rests_and_fits_the_table():
         return dsp.sum(dsp.saw(dsp.param("hertz", np.linspace(50, 900, 40), 0, 1000)))
 
     profile = dsp.compile(chord).profile(999)
-    assert max(map(len, views.table(profile).splitlines()[1:])) < 100
+    assert max(map(len, str(profile).splitlines()[1:])) < 100
     stream = dsp.compile(chord, profile=profile).stream()
     assert stream.process(999).tobytes() == dsp.compile(chord).render(999).tobytes()
     assert stream.receipt["specialized"] == ["hertz"]
@@ -165,12 +166,12 @@ def test_measured_cost_parts_branches_among_threads():
 
 
 def test_profiles_are_stored_and_merged_for_each_program():
-    files.forget()
+    cache.forget()
     assert "resting" not in notes(dsp.compile(effect, profile=True))
     for gain in 1, 2:
-        files.store(PLAIN.profile(QUIET, block=1024, params={"gain": gain}))
-    files.store(dsp.compile(lambda: dsp.sine(5)).profile(99))
-    assert files.stored(f"{Path(__file__).resolve()}").calls == 200
+        PLAIN.profile(QUIET, block=1024, params={"gain": gain}).save()
+    dsp.compile(lambda: dsp.sine(5)).profile(99).save()
+    assert stored_profile(f"{Path(__file__).resolve()}").calls == 200
     assert "behind a guard, on = 0;" in notes(dsp.compile(effect, profile=True))["resting"]
 
 
@@ -209,7 +210,7 @@ class Stage:
     def timer(self):
         frames = self.switch.current.native.frames()
         if frames > self.frames:
-            self.now += self.specialized ** len(self.switch.current.assumed) + frames % 7 / 1000
+            self.now += self.specialized ** len(self.switch.current.guard) + frames % 7 / 1000
         self.frames = frames
         return self.now
 
@@ -231,10 +232,10 @@ def test_a_faster_plan_is_promoted_and_rolled_back_when_it_regresses(monkeypatch
         assert stage.stream.receipt["specialized"] == ["gain", "on"]
         stage.specialized = 2
         assert stage.play(600, monkeypatch) == ["tuning_promoted", "regression"]
-    assert not stage.switch.replanner.plan.assumed
+    assert not stage.switch.replanner.plan.guard
     assert {"tuning_started", "tuning_promoted", "tuning_rejected", "regression"} <= {e.kind for e in heard}
     assert stage.stream.profile().calls == 900 == calls(stage.stream, "dsp_biquad")
-    assert len(stage.switch._accounts) <= 2  # the losers' memory is gone
+    assert len(stage.switch._counters) <= 2  # the losers' memory is gone
 
 
 def test_a_plan_that_is_no_faster_is_rejected(monkeypatch):
@@ -290,7 +291,7 @@ def test_the_commands_on_the_example(tmp_path, monkeypatch, capsys):
     assert "give IN" in run("profile dsp E", 1) and "--block" in run("profile dsp E in.wav --block 0", 1)
     assert "something else" in run("profile dsp E in.wav --trace in.wav", 1)
     assert "fir at multi_effect.py:" in run("profile dsp E in.wav --block 100 -o p.json --trace t.json")
-    assert files.read_profile("p.json").shapes[128,].calls == 960
+    assert Profile.read("p.json").shapes[128,].calls == 960
     assert len(json.loads(Path("t.json").read_text())["traceEvents"]) > 960
     run("profile dsp E in.wav --block 1000")
     assert "1,056 calls" in run("profile show E")
@@ -319,7 +320,9 @@ def test_a_stream_is_monitored_without_the_models():
             return json.load(connection.getresponse())
 
         program, audio = dsp.compile(lambda x: dsp.lowpass(x, 99)), np.ones(200, np.float32)
-        stream, kernel = program.stream(profile="sampled"), f"dsp_biquad.{_native.isa()}"
+        stream = program.stream(profile="sampled")
+        usable = [k for k in _native.info()["kernels"] if k["usable"]]
+        kernel = [k["name"] for k in usable if k["op"] == "dsp_biquad"][-1]  # not every set has one
         expected = program.render(audio).tobytes()
         with monitoring(stream, port=0, api_key="secret") as url:
             out = stream.process(audio[:100]).tobytes()

@@ -14,8 +14,8 @@ from fatsimd.devtools.bench.audio.jobs import EXAMPLES
 from fatsimd.dsp.driver import executables
 from fatsimd.dsp.language import signals
 from fatsimd.dsp.passes.options import Hints, Options
-from fatsimd.dsp.profiling import recording
-from fatsimd.dsp.profiling.streams import GuidedStream
+from fatsimd.dsp.profiling import counters
+from fatsimd.dsp.profiling.guided_stream import GuidedStream
 
 
 def family(graph, seed, compiled=False):
@@ -27,8 +27,8 @@ def family(graph, seed, compiled=False):
     cycles = {node.where.rpartition("/")[2]: rng.choice([1, 300]) for node in nodes}
     resting = {name: each.default for name, each in graph.parameters.items()}
     some = dict(rng.sample(list(resting.items()), len(resting) // 2))
-    advices = Hints(resting, sides, rng.choice([8, 64])), Hints(some, {}, None, cycles, probes=True)
-    others = [executables.build(graph, replace(options, hints=advice)) for advice in advices]
+    all_hints = Hints(resting, sides, rng.choice([8, 64])), Hints(some, {}, None, cycles, probes=True)
+    others = [executables.build(graph, replace(options, hints=hints)) for hints in all_hints]
     return [executables.build(graph, options), general, *others]
 
 
@@ -36,9 +36,9 @@ def differs(plain, *guided, seed=0, frames=3000):
     """Plans change at random, while parameters leave their defaults and come back."""
     rng, graph = random.Random(seed), plain.graph
     oracle = dsp.Stream(plain, 1, False)
-    stream = GuidedStream(guided[:1], rng.choice([1, 2]), recording.SAMPLED, "test", False)
+    stream = GuidedStream(guided[:1], rng.choice([1, 2]), counters.SAMPLED, "test", False)
     switch, audio = stream._switch, awkward_audio(seed, frames, graph.channels or 1)
-    runners, start, used = [switch.general, *map(switch.runner, guided[1:])], 0, set()
+    instances, start, used = [switch.general, *map(switch.instantiate, guided[1:])], 0, set()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         while len(block := audio[start : start + rng.choice([1, 7, 64, 100, 256, 300, frames // 8])]):
@@ -47,7 +47,7 @@ def differs(plain, *guided, seed=0, frames=3000):
                 value = rng.choice([each.default, each.default, each.low, each.high])
                 oracle.set(**{name: value})
                 stream.set(**{name: value})
-            switch.preferred, switch.process = rng.choice(runners), switch._choose_and_process
+            switch.preferred, switch.process = rng.choice(instances), switch._choose_and_process
             start, block = start + len(block), block if graph.channels else len(block)
             if stream.process(block).tobytes() != oracle.process(block).tobytes():
                 return True

@@ -18,12 +18,11 @@ from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats, Graph, verifier
 from fatsimd.dsp.language import signals, tracer
 from fatsimd.dsp.passes.options import Hints, Options
-from fatsimd.dsp.profiling import advice, recording
-from fatsimd.dsp.profiling.streams import GuidedStream
+from fatsimd.dsp.profiling import counters, hints
+from fatsimd.dsp.profiling.guided_stream import GuidedStream
 from fatsimd.dsp.runtime.clips import as_clips, channels_of
 from fatsimd.dsp.runtime.streams import Stream, as_audio, checked_params, parameter_values, require_memory
-from fatsimd.tuning.profiles import files
-from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.profile import Profile, stored_profile
 
 Source = Callable[..., Any] | Graph
 
@@ -58,8 +57,8 @@ class Program:
         else:
             self.channels = channels or self._fitting_channels()
         plan = self._executable(channels)
-        if profile is True and (stored := files.stored(self._subject())):
-            profile = advice.checked_profile(stored)
+        if profile is True and (stored := stored_profile(self._subject())):
+            profile = hints.checked_profile(stored)
         self._profile = None if isinstance(profile, bool) else profile
         if self._profile:
             self._guided_plans(channels, records=False)
@@ -111,13 +110,13 @@ class Program:
         return self._plans[graph.channels, isa]
 
     def _subject(self) -> str:
-        return advice.subject(self._source, self.graph())
+        return hints.subject(self._source, self.graph())
 
     def _guided_plans(self, channels: int | None, records: bool) -> Sequence[Executable]:
         plain = self._executable(channels)
         if (key := (plain.graph.channels, plain.options.isa, records)) not in self._guided:
-            given = advice.advise(self._profile, plain.graph, plain.options) if self._profile else Hints()
-            self._guided[key] = advice.guided_plans(
+            given = hints.hints_from(self._profile, plain.graph, plain.options) if self._profile else Hints()
+            self._guided[key] = hints.guided_executables(
                 plain.graph, plain.options, replace(given, probes=records)
             )
         return self._guided[key]
@@ -185,7 +184,7 @@ class Program:
             from fatsimd.dsp.gpu.device_stream import DeviceStream
 
             return DeviceStream(self._executable(channels), self._backend)
-        period = recording.FULL if profile is True else recording.SAMPLED if profile or replan else 0
+        period = counters.FULL if profile is True else counters.SAMPLED if profile or replan else 0
         return self._cpu_stream(channels, threads, period, replan)
 
     def profile(
@@ -199,7 +198,7 @@ class Program:
         """The profile of rendering a clip in blocks of that size. A generator takes a number of frames."""
         size = checks.whole("block", block, 1, 1 << 40)
         (clip,), _ = as_clips([audio], generator=not self.channels)
-        stream = self._cpu_stream(clip.shape[1], threads, recording.FULL)
+        stream = self._cpu_stream(clip.shape[1], threads, counters.FULL)
         stream.set(**checked_params(stream._plan, params or {}))
         for start in range(0, len(clip), size):
             part = clip[start : start + size]
@@ -294,5 +293,5 @@ def compile(
         channels,
         Options(frozenset(names), numerics == "fast", dict(fixed or {}), backend == "c"),
         backend,
-        bool(profile) if profile is None or isinstance(profile, bool) else advice.checked_profile(profile),
+        bool(profile) if profile is None or isinstance(profile, bool) else hints.checked_profile(profile),
     )

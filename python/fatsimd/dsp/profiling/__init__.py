@@ -1,1 +1,1 @@
-"""Profiles of audio streams, and the plans that follow from them. docs/profiling.md describes both."""
+"""Profile-guided optimization of audio streams: recording profiles, hints from them, and re-planning."""

@@ -1,5 +1,5 @@
-"""Profiles of real work, and plans that follow them. It knows nothing of models or audio.
+"""Profiles of real work, and re-planning that follows them. Nothing here knows about models or audio.
 
-A front end feeds a `recorder`, through a `stopwatch` if its work is a plan of the library. That gives a
-`profile`, which `files` stores, `views` shows, `drift` compares and the `replanner` acts on.
+A front end adds counts to a `recorder`; `plan_profiler` does that for a plan of the library. The result is a
+`profile`, which the `cache` keeps, `views` shows, `drift` compares with another, and the `replanner` acts on.
 """

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 
-from fatsimd.tuning.profiles.profile import Profile, Rate
+from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.tables import Rate
 
 
 def drift(one: Profile, other: Profile) -> float:
-    """From 0, the same kind of work, to 1. Neither its amount nor the machine's speed matters."""
+    """From 0 for the same kind of work to 1. The amount of work and the machine's speed do not matter."""
     moved = [{name for name, rate in each.parameters.items() if rate.held} for each in (one, other)]
     if moved[0] != moved[1]:
         return 1.0
@@ -15,9 +16,9 @@ def drift(one: Profile, other: Profile) -> float:
 
 
 def shape_drift(one: Profile, other: Profile) -> float:
-    """The share of the time that would have to move to other sizes, on the axis where that is most.
+    """The total variation distance between the two distributions of time over sizes, on the worst axis.
 
-    Sizes are compared as powers of two: a batch of 7 is no other work than one of 8.
+    Sizes are compared as powers of two: a batch of 7 counts as the same work as one of 8.
     """
     if not one.seconds or not other.seconds or one.axes != other.axes:
         return float(bool(one.seconds or other.seconds))
@@ -32,7 +33,7 @@ def shape_drift(one: Profile, other: Profile) -> float:
 
 
 def _rate_drift(one: Mapping[str, Rate], other: Mapping[str, Rate]) -> float:
-    """The largest change of a rate, less the most that two standard errors can be."""
+    """The largest change of a rate, less an upper bound on two standard errors of that change."""
     pairs = [(one[name], other[name]) for name in one.keys() & other.keys()]
     changes = (
         abs(a.held / a.tested - b.held / b.tested) - math.sqrt(1 / a.tested + 1 / b.tested)

@@ -1,44 +1,25 @@
-"""What some work was seen to do. All of it is counts, so profiles add up and subtract."""
+"""A profile, which counts what some work did, and its form as JSON."""
 
+import contextlib
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from fatsimd._errors import ArgumentError
+from fatsimd._errors import ArgumentError, FileError
+from fatsimd.core.output_files import writing
+from fatsimd.core.text_files import read_text, source_name
+from fatsimd.tuning.profiles import cache
+from fatsimd.tuning.profiles.tables import MAX_ROWS, MAX_SPANS, TABLES, Cost, Rate, Sizes, Span, add
+from fatsimd.tuning.profiles.views import cost_table, rate_table
 
-MOST_ROWS = 8192  # of each table
-MOST_SPANS = 20_000
+__all__ = ["Cost", "Profile", "Rate", "Sizes", "Span", "bucket"]  # TRANSITIONAL
+from fatsimd.tuning.profiles.tables import bucket  # TRANSITIONAL
 
-Sizes = tuple[int, ...]  # of a batch or block, along the profile's axes
-
-
-class Cost(NamedTuple):
-    calls: int
-    nanoseconds: int
-
-
-class Rate(NamedTuple):
-    held: int
-    tested: int
-
-
-class Span(NamedTuple):
-    """Spans of one track nest by their times."""
-
-    name: str
-    track: int
-    start: int  # nanoseconds
-    nanoseconds: int
-
-
-# Each table, with the type of its values. Where the second number is smallest, a full table loses rows.
-TABLES: dict[str, type[Cost] | type[Rate]] = {
-    "shapes": Cost,
-    "operations": Cost,
-    "conditions": Rate,
-    "parameters": Rate,
-}
+_SCHEMA = 1
+# A stored profile is scaled down to this much work before more is added, so that old counts fade.
+_STORED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -48,7 +29,7 @@ class Profile:
     shapes: Mapping[Sizes, Cost] = field(default_factory=dict)  # whole batches or blocks
     operations: Mapping[tuple[str, int], Cost] = field(default_factory=dict)  # by site and the first size
     conditions: Mapping[str, Rate] = field(default_factory=dict)
-    parameters: Mapping[str, Rate] = field(default_factory=dict)  # the blocks in which each moved
+    parameters: Mapping[str, Rate] = field(default_factory=dict)  # the blocks in which each changed
     spans: tuple[Span, ...] = field(default=(), repr=False)
 
     @property
@@ -68,63 +49,145 @@ class Profile:
         return dict(sorted(totals.items(), key=lambda item: -item[1].nanoseconds))
 
     def __add__(self, other: "Profile") -> "Profile":
-        """Both together, with the later recording of spans."""
+        """The sum of the counts. Spans cannot be added, so it has those of `other`, if that has any."""
         if (self.subject, self.axes) != (other.subject, other.axes):
             raise ArgumentError(
                 f"a profile of {self.subject} cannot be merged with one of {other.subject}; keep them apart"
             )
         return replace(_combined(self, other, 1), spans=other.spans or self.spans)
 
-    # These three are users' doors to `views` and `files`, which are built on this module.
-
-    def __str__(self) -> str:
-        from fatsimd.tuning.profiles.views import table
-
-        return table(self)
-
-    def save(self, path: str | os.PathLike[str] | None = None) -> None:
-        """Writes it as JSON; without a path, adds it to its subject's stored profile."""
-        from fatsimd.tuning.profiles import files
-
-        if path is None:
-            files.store(self)
-        else:
-            files.write_profile(self, path)
-
-    @staticmethod
-    def read(path: str | os.PathLike[str]) -> "Profile":
-        from fatsimd.tuning.profiles.files import read_profile
-
-        return read_profile(path)
-
     def since(self, earlier: "Profile") -> "Profile":
-        """What has been added to `earlier`."""
+        """The counts that were added after `earlier` was taken."""
         return replace(_combined(self, earlier, -1), spans=())
 
     def scaled(self, factor: float) -> "Profile":
         return replace(_combined(Profile(self.subject, self.axes), self, factor), spans=self.spans)
 
+    def __str__(self) -> str:
+        parts = [f"{self.subject}: {self.calls:,} calls in {self.seconds:,.3f} s"]
+        parts.append(cost_table("operation", self.sites()))
+        for axis, name in enumerate(self.axes):
+            histogram: dict[int, Cost] = {}
+            for sizes, cost in self.shapes.items():
+                add(histogram, sizes[axis], cost)
+            parts.append(cost_table(f"{name}, up to", dict(sorted(histogram.items()))))
+        parts.append(rate_table("condition", "held", self.conditions))
+        parts.append(rate_table("parameter", "moved", self.parameters))
+        return "\n\n".join(filter(None, parts))
 
-def add(table: dict[Any, Any], key: Any, value: Cost | Rate) -> None:
-    first, second = table.get(key, (0, 0))
-    table[key] = type(value)(first + value[0], second + value[1])
+    def save(self, path: str | os.PathLike[str] | None = None) -> None:
+        """Writes it as JSON; without a path, adds it to its subject's stored profile."""
+        if path is not None:
+            with writing(path) as file:
+                file.write(to_json(self).encode())
+            return
+        with cache.lock():  # any number of processes may add to one subject at once
+            total = Profile(self.subject, self.axes)
+            if (earlier := stored_profile(self.subject)) and earlier.axes == self.axes and earlier.seconds:
+                total = earlier.scaled(min(_STORED_SECONDS / earlier.seconds, 1))
+            cache.write(self.subject, to_json(total + self))
+
+    @staticmethod
+    def read(path: str | os.PathLike[str]) -> "Profile":
+        name, advice = source_name(path), "make one with `fatsimd profile run --output FILE`"
+        try:
+            document = json.loads(read_text(path))
+        except (ValueError, RecursionError) as error:
+            raise FileError(f"{name}: is not JSON ({error}), so it is no profile; {advice}") from None
+        if not isinstance(document, dict) or document.get("kind") != "profile":
+            raise FileError(f"{name}: is JSON, but no profile; {advice}")
+        if (schema := document.get("schema")) != _SCHEMA:
+            raise FileError(
+                f"{name}: has schema {schema!r:.20}, but this fatsimd reads {_SCHEMA}; upgrade it"
+            )
+        try:
+            return _from_document(document)
+        except (KeyError, TypeError, ValueError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise FileError(f"{name}: the profile is damaged ({cause}); {advice}") from None
+
+
+def stored_profile(subject: str | None = None) -> Profile | None:
+    """The subject's profile in the cache, or without a subject the latest. Damaged files are skipped."""
+    for path in cache.files(subject):
+        with contextlib.suppress(FileError):
+            return Profile.read(path)
+    return None
 
 
 def _combined(base: Profile, other: Profile, factor: float) -> Profile:
+    """`base` plus `factor` times `other`. A table that is too long keeps its rows with most time or tests."""
     tables: dict[str, Any] = {}
     for name, kind in TABLES.items():
         table = dict(getattr(base, name))
         for key, (first, second) in getattr(other, name).items():
-            # Away from zero, or a parameter that once moved could come to count as fixed.
+            # A count that is not 0 never rounds to 0: a parameter that once changed must not look fixed.
             add(table, key, kind(round(first * factor) or min(first, 1), round(second * factor)))
         kept = [key for key, value in table.items() if value[1] > 0]
-        if len(kept) > MOST_ROWS:
-            kept = sorted(kept, key=lambda key: -table[key][1])[:MOST_ROWS]
+        if len(kept) > MAX_ROWS:
+            kept = sorted(kept, key=lambda key: -table[key][1])[:MAX_ROWS]
         tables[name] = {key: table[key] for key in kept}
     return replace(base, **tables)
 
 
-def bucket(size: int) -> int:
-    """Rounds up so that a histogram stays short: exact up to 16, and then 24, 32, 48, 64, 96..."""
-    step = 1 << max((size - 1).bit_length() - 2, 0)
-    return size if size <= 16 else -(-size // step) * step
+def to_document(profile: Profile) -> dict[str, Any]:
+    def rates(table: Any) -> list[dict[str, Any]]:
+        return [{"name": name, **rate._asdict()} for name, rate in table.items()]
+
+    return {
+        "schema": _SCHEMA,
+        "kind": "profile",
+        "subject": profile.subject,
+        "axes": list(profile.axes),
+        "shapes": [{"sizes": list(key), **cost._asdict()} for key, cost in sorted(profile.shapes.items())],
+        "operations": [
+            {"site": site, "size": size, **cost._asdict()}
+            for (site, size), cost in sorted(profile.operations.items())
+        ],
+        "conditions": rates(profile.conditions),
+        "parameters": rates(profile.parameters),
+        "spans": [list(span) for span in profile.spans],
+    }
+
+
+def to_json(profile: Profile) -> str:
+    return json.dumps(to_document(profile), separators=(",", ":")) + "\n"
+
+
+def _from_document(document: dict[str, Any]) -> Profile:
+    def cost(row: Any) -> Cost:
+        return Cost(_count(row["calls"], 1), _count(row["nanoseconds"], 1))
+
+    def rates(rows: Any) -> dict[str, Rate]:
+        return {
+            _text(row["name"]): Rate(_count(row["held"], 0, _count(row["tested"], 1)), row["tested"])
+            for row in rows
+        }
+
+    axes = tuple(map(_text, document["axes"]))
+    shapes = {tuple(map(_count, row["sizes"])): cost(row) for row in document["shapes"]}
+    if not axes or any(len(sizes) != len(axes) for sizes in shapes):
+        raise ValueError("its shapes do not match its axes")
+    if any(len(document[name]) > MAX_ROWS for name in TABLES) or len(document["spans"]) > MAX_SPANS:
+        raise ValueError("a table is too long")
+    return Profile(
+        _text(document["subject"]),
+        axes,
+        shapes,
+        {(_text(row["site"]), _count(row["size"])): cost(row) for row in document["operations"]},
+        rates(document["conditions"]),
+        rates(document["parameters"]),
+        tuple(Span(_text(name), *map(_count, numbers)) for name, *numbers in document["spans"]),
+    )
+
+
+def _count(value: Any, least: int = 0, most: int = 1 << 80) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise ValueError(f"{value!r:.30} is no possible count")
+    return value
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"{value!r:.30} is no name")
+    return value

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from fatsimd.tuning.profiles.profile import MOST_SPANS, TABLES, Cost, Profile, Rate, Sizes, Span, add
+from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.tables import MAX_SPANS, TABLES, Cost, Rate, Sizes, Span, add
 
 
 class Recorder:
@@ -16,10 +17,10 @@ class Recorder:
         self._tables: dict[str, dict[Any, Any]] = {name: {} for name in TABLES}
         self._spans: list[Span] = []
         self._sources: list[Callable[[], None]] = []
-        self._adding, self._collecting = threading.Lock(), threading.Lock()
+        self._tables_lock, self._sources_lock = threading.Lock(), threading.Lock()
 
     def follow(self, source: Callable[[], None]) -> None:
-        """For counts that are kept elsewhere. Before each reading, `source` adds what is new of them."""
+        """For counters that are kept elsewhere: `profile` first calls `source`, which adds their increase."""
         self._sources.append(source)
 
     def shape(self, sizes: Sizes, calls: int, nanoseconds: int) -> None:
@@ -35,20 +36,20 @@ class Recorder:
         self._add("parameters", name, Rate(moved, blocks))
 
     def spans(self, spans: Iterable[Span]) -> None:
-        """Only the first `MOST_SPANS` are kept."""
-        with self._adding:
-            self._spans += islice(spans, MOST_SPANS - len(self._spans))
+        """Only the first `MAX_SPANS` are kept."""
+        with self._tables_lock:
+            self._spans += islice(spans, MAX_SPANS - len(self._spans))
 
     def profile(self) -> Profile:
         """All that has been recorded so far."""
-        with self._collecting:
+        with self._sources_lock:
             for source in self._sources:
                 source()
-        with self._adding:
+        with self._tables_lock:
             tables = {name: dict(table) for name, table in self._tables.items()}
             return Profile(self._subject, self._axes, **tables, spans=tuple(self._spans))
 
     def _add(self, table: str, key: Any, value: Cost | Rate) -> None:
         if value[1]:
-            with self._adding:
+            with self._tables_lock:
                 add(self._tables[table], key, value)

@@ -1,4 +1,4 @@
-"""What a profile tells the compiler. A stale or foreign one can cost time, but never a bit."""
+"""Turns a profile into hints for the compiler. A stale one can cost time, but it changes no result."""
 
 import contextlib
 import hashlib
@@ -17,28 +17,33 @@ from fatsimd.dsp.ir import Floats, Graph, Parameter
 from fatsimd.dsp.ir.graph_json import to_json
 from fatsimd.dsp.passes.options import Hints, Options
 from fatsimd.dsp.runtime.streams import parameter_values
-from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.cache import subject_of
 from fatsimd.tuning.profiles.profile import Profile
 
 AXES = ("frames",)
-SIDES = {True: " holds in a tile", False: " fails in a tile"}  # after a select's name
-CONTROL, AT = "control", " at "  # in a site: for the kernel, while a parameter moves; before the line
+# The two conditions of a select are named by appending these to its name.
+SIDES = {True: " holds in a tile", False: " fails in a tile"}
+# A site is named "KERNEL at LINE". Work that only runs while a parameter moves has "control" for its kernel.
+CONTROL, AT = "control", " at "
 
 _NEARLY_ALL = 0.9
-_RARE = 0.5  # of the tiles. A guard costs about as much as two of the six or more operations that it skips
-_FEWEST_TILES = 16
+# A side of a select is worth skipping if at most this share of the tiles needs it. The test costs about as
+# much as two operations, and skips six or more.
+_RARE = 0.5
+_MIN_TILES = 16  # in which a select must have been tested
 _CYCLES_PER_NANOSECOND = 3
 
 
 def subject(source: Any, graph: Graph) -> str:
-    """A function's file, and its name unless that is `effect`; or else a hash of the graph."""
+    """What a program's profile is stored under: its function's file, with the function's name unless that
+    is `effect`. A program without a function has a hash of its graph."""
     if not (code := getattr(source, "__code__", None)):
         return f"graph {hashlib.sha256(to_json(graph).encode()).hexdigest()[:16]}"
-    return files.subject_of(code.co_filename) + ("" if code.co_name == "effect" else f":{code.co_name}")
+    return subject_of(code.co_filename) + ("" if code.co_name == "effect" else f":{code.co_name}")
 
 
 def checked_profile(given: Any) -> Profile:
-    profile = files.read_profile(given) if isinstance(given, str | os.PathLike) else given
+    profile = Profile.read(given) if isinstance(given, str | os.PathLike) else given
     if not isinstance(profile, Profile):
         raise ArgumentError(f"profile is {given!r:.40}; give a Profile, its file, or True for the stored one")
     if profile.axes != AXES:
@@ -48,12 +53,13 @@ def checked_profile(given: Any) -> Profile:
     return profile
 
 
-def setting(name: str, values: Floats) -> str:
-    """The condition that a parameter has these values, in digits that give the same bits back."""
+def value_condition(name: str, values: Floats) -> str:
+    """Names the condition that a parameter has these values. The digits read back to the same bits."""
     return f"{name} = {' '.join(str(value).removesuffix('.0') for value in values)}"
 
 
 def _resting(profile: Profile, parameters: Mapping[str, Parameter]) -> dict[str, tuple[float, ...]]:
+    """The parameters that never moved and had one value in nearly all blocks, with that value."""
     found = {}
     for condition, rate in profile.conditions.items():
         name, _, text = condition.rpartition(" = ")
@@ -66,6 +72,7 @@ def _resting(profile: Profile, parameters: Mapping[str, Parameter]) -> dict[str,
 
 
 def _usual_block(profile: Profile) -> int | None:
+    """The least length such that blocks up to it took nearly all of the time."""
     left = _NEARLY_ALL * sum(cost.nanoseconds for cost in profile.shapes.values())
     for (frames,), cost in sorted(profile.shapes.items()):
         if (left := left - cost.nanoseconds) <= 0:
@@ -74,27 +81,30 @@ def _usual_block(profile: Profile) -> int | None:
 
 
 def _cycles(profile: Profile) -> dict[str, float]:
-    frames = sum(size * cost.calls for (size,), cost in profile.shapes.items())
+    """Each source line's cycles for one frame."""
+    if not (frames := sum(size * cost.calls for (size,), cost in profile.shapes.items())):
+        return {}
     lines = defaultdict[str, float](float)
-    for site, cost in profile.sites().items() if frames else ():
+    for site, cost in profile.sites().items():
         kernel, _, line = site.partition(AT)
         if kernel != CONTROL:
             lines[line] += cost.nanoseconds * _CYCLES_PER_NANOSECOND / frames
     return dict(lines)
 
 
-def advise(profile: Profile, graph: Graph, options: Options) -> Hints:
+def hints_from(profile: Profile, graph: Graph, options: Options) -> Hints:
     free = {name: each for name, each in graph.parameters.items() if name not in options.fixed}
     rare = {
         (name.removesuffix(ending), side): held / tested
         for name, (held, tested) in profile.conditions.items()
         for side, ending in SIDES.items()
-        if name.endswith(ending) and tested >= _FEWEST_TILES and held <= _RARE * tested
+        if name.endswith(ending) and tested >= _MIN_TILES and held <= _RARE * tested
     }
     return Hints(_resting(profile, free), rare, _usual_block(profile), _cycles(profile))
 
 
-def guided_plans(graph: Graph, options: Options, advice: Hints) -> Sequence[Executable]:
-    """The general plan, and after it the specialized one if a parameter rests."""
-    each = [replace(advice, resting={}), *[advice] * bool(advice.resting)]
-    return executables.link([executables.build(graph, replace(options, hints=one)) for one in each])
+def guided_executables(graph: Graph, options: Options, hints: Hints) -> Sequence[Executable]:
+    """The general executable, followed by the specialized one if any parameter rests."""
+    general = replace(hints, resting={})
+    variants = [general, hints] if hints.resting else [general]
+    return executables.link([executables.build(graph, replace(options, hints=each)) for each in variants])

@@ -11,12 +11,13 @@ import pytest
 
 import fatsimd
 from fatsimd.core.planner import Operation, external, make_plan
-from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles import cache as profile_cache
 from fatsimd.tuning.profiles.drift import drift
-from fatsimd.tuning.profiles.profile import MOST_ROWS, MOST_SPANS, Cost, Profile, Rate, Span, bucket
+from fatsimd.tuning.profiles.plan_profiler import PlanProfiler
+from fatsimd.tuning.profiles.profile import Profile, stored_profile, to_document, to_json
 from fatsimd.tuning.profiles.recorder import Recorder
-from fatsimd.tuning.profiles.stopwatch import Stopwatch
-from fatsimd.tuning.profiles.views import chrome_trace, table
+from fatsimd.tuning.profiles.tables import MAX_ROWS, MAX_SPANS, Cost, Rate, Span, bucket
+from fatsimd.tuning.profiles.views import trace_events
 
 ECHO = Profile(
     "écho.py",
@@ -45,7 +46,7 @@ def test_profiles_add_up_and_subtract():
 
 
 def test_a_table_is_bounded_and_keeps_what_matters():
-    wide = replace(ECHO, shapes={(size,): Cost(1, size) for size in range(1, MOST_ROWS + 11)})
+    wide = replace(ECHO, shapes={(size,): Cost(1, size) for size in range(1, MAX_ROWS + 11)})
     assert min((wide + wide).shapes) == (11,)
 
 
@@ -58,30 +59,30 @@ def test_drift():
     assert drift(ECHO, replace(ECHO, shapes={(63,): Cost(1, 1), (512,): Cost(1, 3)})) == pytest.approx(0.5)
     assert drift(ECHO, replace(ECHO, shapes={(8,): Cost(1, 1)})) == 1
     assert drift(ECHO, replace(ECHO, conditions={"gate": Rate(9100, 10_000)})) == pytest.approx(0.9, abs=0.02)
-    assert drift(ECHO, replace(ECHO, conditions={"gate": Rate(1, 1)})) == 0  # one throw says nothing
+    assert drift(ECHO, replace(ECHO, conditions={"gate": Rate(1, 1)})) == 0  # one test says nothing
     assert drift(ECHO, replace(ECHO, parameters={"gain": Rate(1, 400)})) == 1
 
 
 def test_views():
-    lines = [line.split() for line in table(ECHO).splitlines()]
+    lines = [line.split() for line in str(ECHO).splitlines()]
     assert ["delay", "4", "0.00", "0.6", "75.0%"] in lines
     assert ["gate", "100", "10,000", "1.0%"] in lines and ["gain", "0", "4", "0.0%"] in lines
     span = {"name": "delay", "ph": "X", "pid": 1, "tid": 0, "ts": 0, "dur": 0.7}
-    assert chrome_trace(ECHO)["traceEvents"][1:] == [span]
+    assert trace_events(ECHO.subject, ECHO.spans)["traceEvents"][1:] == [span]
     with pytest.raises(fatsimd.Error, match="no spans"):
-        chrome_trace(replace(ECHO, spans=()))
+        trace_events(ECHO.subject, ())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_gives_the_profile_back(encoding, tmp_path):
-    (tmp_path / "p.json").write_text(files.to_json(ECHO), encoding)
-    assert files.read_profile(tmp_path / "p.json") == ECHO
+    (tmp_path / "p.json").write_text(to_json(ECHO), encoding)
+    assert Profile.read(tmp_path / "p.json") == ECHO
 
 
 def test_a_profile_prints_saves_and_stores_itself(tmp_path):
     ECHO.save(tmp_path / "p.json")
     ECHO.save()
-    assert fatsimd.Profile.read(tmp_path / "p.json") == files.stored(ECHO.subject) == ECHO
+    assert fatsimd.Profile.read(tmp_path / "p.json") == stored_profile(ECHO.subject) == ECHO
     assert all(site in str(ECHO) for site in ECHO.sites()) and "Cost(" not in str(ECHO)
     with pytest.raises(fatsimd.Error, match="cannot be written"):
         ECHO.save(tmp_path / "absent/p.json")
@@ -101,33 +102,36 @@ def test_a_profile_prints_saves_and_stores_itself(tmp_path):
     ],
 )
 def test_a_damaged_file_is_named(change, message, tmp_path):
-    (tmp_path / "p.json").write_text(json.dumps(files.to_document(ECHO) | change))
+    (tmp_path / "p.json").write_text(json.dumps(to_document(ECHO) | change))
     with pytest.raises(fatsimd.Error, match=f"p.json: .*{message}"):
-        files.read_profile(tmp_path / "p.json")
+        Profile.read(tmp_path / "p.json")
 
 
 def test_processes_that_store_at_once_lose_nothing(tmp_path):
-    (tmp_path / "p.json").write_text(files.to_json(ECHO))
-    script = "from fatsimd.tuning.profiles.files import *\nfor _ in range(20): store(read_profile('p.json'))"
+    (tmp_path / "p.json").write_text(to_json(ECHO))
+    script = "from fatsimd import Profile\nfor _ in range(20): Profile.read('p.json').save()"
     writers = [subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) for _ in range(3)]
     assert [writer.wait() for writer in writers] == [0, 0, 0]
-    assert files.stored(ECHO.subject).shapes == {(64,): (180, 180_000), (512,): (60, 60_000)}
+    assert stored_profile(ECHO.subject).shapes == {(64,): (180, 180_000), (512,): (60, 60_000)}
 
 
 def test_the_store_is_bounded_fades_and_survives_damage(tmp_path):
-    files.store(replace(ECHO, shapes={(1,): Cost(1000, 36_000 * 10**9)}, parameters={"gain": Rate(1, 1000)}))
-    files.store(ECHO)
-    assert files.stored().shapes[1,] == (100, 3600 * 10**9) and files.stored().parameters["gain"] == (1, 104)
+    replace(ECHO, shapes={(1,): Cost(1000, 36_000 * 10**9)}, parameters={"gain": Rate(1, 1000)}).save()
+    ECHO.save()
+    assert stored_profile().shapes[1,] == (100, 3600 * 10**9) and stored_profile().parameters["gain"] == (
+        1,
+        104,
+    )
     (path,) = tmp_path.glob("profiles/*.json")
     path.write_text("{")
-    assert files.stored(ECHO.subject) is None
-    files.store(ECHO)
-    assert files.stored(ECHO.subject) == ECHO
+    assert stored_profile(ECHO.subject) is None
+    ECHO.save()
+    assert stored_profile(ECHO.subject) == ECHO
     os.utime(path, (0, 0))
     for number in range(32):
-        files.store(replace(ECHO, subject=str(number)))
-    assert files.stored(ECHO.subject) is None
-    assert (files.forget("7"), files.forget("7"), files.forget()) == (1, 0, 31)
+        replace(ECHO, subject=str(number)).save()
+    assert stored_profile(ECHO.subject) is None
+    assert (profile_cache.forget("7"), profile_cache.forget("7"), profile_cache.forget()) == (1, 0, 31)
 
 
 def timed(sampled, executions):
@@ -138,9 +142,9 @@ def timed(sampled, executions):
     operations.append(Operation("gelu", x, (x,), {"width": 1}, none))
     run = make_plan(operations, 2).start(1, {x: bytearray(8 * x.width), none: array("i", [0, 0])})
     recorder = Recorder("work", ("rows",))
-    stopwatch = Stopwatch(recorder, operations, tuple, sampled)
+    profiler = PlanProfiler(recorder, operations, tuple, sampled)
     for index in range(executions):
-        stopwatch.execute(run, 1 + index % 2)
+        profiler.execute(run, 1 + index % 2)
         if index == 50:
             recorder.profile()  # reading it midway counts nothing twice
     return recorder.profile()
@@ -161,4 +165,4 @@ def test_spans_are_real_and_bounded():
     assert [span.start for span in parts] == [batch.start, *(s.start + s.nanoseconds for s in parts[:2])]
     adds = sum(span.nanoseconds for span in profile.spans if span.name == "add")
     assert adds == profile.sites()["add"].nanoseconds < 1e9 * profile.seconds
-    assert MOST_SPANS / 2 < len(timed(False, MOST_SPANS // 3).spans) <= MOST_SPANS
+    assert MAX_SPANS / 2 < len(timed(False, MAX_SPANS // 3).spans) <= MAX_SPANS
