@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from fatsimd import _old_modules
 from fatsimd._errors import Error
 
 if TYPE_CHECKING:
@@ -11,8 +12,7 @@ if TYPE_CHECKING:
     from fatsimd.core.events.receivers import audit_log, webhook
     from fatsimd.core.machine import isa
     from fatsimd.llm.generate.results import Generation
-    from fatsimd.llm.load import load
-    from fatsimd.llm.model import Model
+    from fatsimd.llm.model import Model, load
     from fatsimd.llm.tokenizer.load import load_tokenizer
     from fatsimd.tuning.profiles.profile import Profile
 
@@ -42,13 +42,15 @@ _HOMES = {
     "audit_log": "core.events.receivers",
     "from_blocks": "arrays",
     "isa": "core.machine",
-    "load": "llm.load",
+    "load": "llm.model",
     "load_tokenizer": "llm.tokenizer.load",
     "matmul": "arrays",
     "quantize": "arrays",
     "subscribe": "core.events",
     "webhook": "core.events.receivers",
 }
+
+_old_modules.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -18,7 +18,7 @@ from fatsimd.core import sensors
 from fatsimd.core.statistics import mean_ratio_interval, ratio_interval
 from fatsimd.devtools.bench import blas, kernels, limits, meter, model, peers, workloads
 from fatsimd.devtools.bench.limits import streamed_bytes
-from fatsimd.llm.graph.network import Context
+from fatsimd.llm.graph.causal import Context
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the fake peer is a script with a #! line")
 

@@ -72,7 +72,7 @@ def wrong(kernel, *_):
 _native.verify = wrong
 """
 BITS_DEPEND_ON = """
-from fatsimd.llm.graph.network import Context
+from fatsimd.llm.graph.causal import Context
 step = Context.step
 Context.step = lambda self, token: step(self, token + (os.environ.get("FATSIMD_{}") == "{}"))
 """

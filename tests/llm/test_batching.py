@@ -1,4 +1,4 @@
-"""Batching, the prefix cache, a full KV cache and guessing ahead never change an answer."""
+"""Batching, the prefix cache, a full KV cache and speculation never change a sequence."""
 
 import contextlib
 import random
@@ -15,7 +15,11 @@ from fatsimd.llm.generate.options import checked_options
 
 PAGE_BYTES = 128 * 2 * 2 * 32 * 2  # of the tiny model: positions, layers, keys and values, width, float16
 PLAIN = {"speculate": False, "cache_prompt": False}
-STATEFUL = ("model", "batcher", "prefixes", "sampling", "sequence")  # what outlives an answer
+# The modules whose objects outlive a sequence.
+STATEFUL = {
+    *(f"fatsimd.llm.generate.{name}" for name in ("engine", "scheduler", "runner", "prefix_cache")),
+    *(f"fatsimd.llm.{name}" for name in ("model", "generate.sampler", "graph.network", "graph.causal")),
+}
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +32,7 @@ def text_of(seed, length):
 
 
 def start(model, prompt, **options):
-    return model._answer(prompt, checked_options(options))
+    return model._engine.sequence(prompt, checked_options(options))
 
 
 def strangers(seed, count):
@@ -49,58 +53,60 @@ def strangers(seed, count):
 
 
 def mixed(model, seed, slots, kept, pages):
-    """Requests come and leave at random steps. Returns those that finished, with their answers."""
-    draw, batcher = random.Random(seed), model._batcher(slots, kept, pages * PAGE_BYTES)
+    """Requests come and leave at random steps. Returns those that finished, with their sequences."""
+    draw, scheduler = random.Random(seed), model._engine.scheduler(slots, kept, pages * PAGE_BYTES)
     requests = {start(model, prompt, **options): (prompt, options) for prompt, options in strangers(seed, 24)}
-    coming, set_back = list(requests), 0
-    while coming or batcher.waiting or batcher.running:
+    coming, preempted = list(requests), 0
+    while coming or scheduler.waiting or scheduler.running:
         if coming and draw.random() < 0.3:
-            batcher.add(coming.pop())
-        if batcher.running and draw.random() < 0.01:
-            batcher.remove(leaving := draw.choice([*batcher.running, *batcher.waiting]))
+            scheduler.add(coming.pop())
+        if scheduler.running and draw.random() < 0.01:
+            scheduler.remove(leaving := draw.choice([*scheduler.running, *scheduler.waiting]))
             del requests[leaving]
-        running = set(batcher.running)
-        batcher.step()
-        set_back += len(running & set(batcher.waiting))
-        assert len(batcher.running) <= slots and batcher.cache_bytes <= (pages or 1000) * PAGE_BYTES
-    return requests, set_back
+        running = set(scheduler.running)
+        scheduler.step()
+        preempted += len(running & set(scheduler.waiting))
+        assert len(scheduler.running) <= slots and scheduler.cache_bytes <= (pages or 1000) * PAGE_BYTES
+    return requests, preempted
 
 
 def differing(model, requests):
-    alone = {answer: model.generate(ids, **options, **PLAIN) for answer, (ids, options) in requests.items()}
-    return [answer for answer in requests if answer.result() != alone[answer]]
+    alone = {
+        sequence: model.generate(ids, **options, **PLAIN) for sequence, (ids, options) in requests.items()
+    }
+    return [sequence for sequence in requests if sequence.result() != alone[sequence]]
 
 
 @pytest.mark.parametrize(("slots", "kept", "pages"), [(8, 8, 0), (3, 0, 0), (8, 4, 6), (1, 2, 4)])
-def test_each_answer_equals_its_run_alone(model, slots, kept, pages):
-    requests, set_back = mixed(model, slots + pages, slots, kept, pages)
+def test_each_sequence_equals_its_run_alone(model, slots, kept, pages):
+    requests, preempted = mixed(model, slots + pages, slots, kept, pages)
     assert len(requests) > 10 and not differing(model, requests)
-    assert any(answer.usage.cached_tokens > 90 for answer in requests)
-    assert max(answer.usage.batched_with for answer in requests) >= min(slots - 1, 2)
-    assert bool(set_back) == (pages == 6)
+    assert any(sequence.usage.cached_tokens > 90 for sequence in requests)
+    assert max(sequence.usage.batched_with for sequence in requests) >= min(slots - 1, 2)
+    assert bool(preempted) == (pages == 6)
 
 
 def test_a_prefix_that_is_one_token_too_long_would_show(model, monkeypatch):
-    longest = prefix_cache.Prefixes.longest
+    longest = prefix_cache.PrefixCache.longest
 
     def too_long(self, ids):
         length, source = longest(self, ids)
-        return min(length + 1, len(ids), len(self.held[source])), source
+        return min(length + 1, len(ids), len(self.tokens[source])), source
 
     with monkeypatch.context() as patch:
-        patch.setattr(prefix_cache.Prefixes, "longest", too_long)
+        patch.setattr(prefix_cache.PrefixCache, "longest", too_long)
         requests, _ = mixed(model, 8, 8, 8, 0)
     assert differing(model, requests)
 
 
 def test_one_prompt_in_eight_slots_is_run_once(real_model, prose):
     ids, options = real_model.tokenize(prose)[:140], {"max_tokens": 6, "logprobs": 2, "seed": 1}
-    answers = [start(real_model, ids, temperature=index % 2, **options) for index in range(8)]
-    assert len(list(real_model._batcher(8).finish(answers))) == 8
+    sequences = [start(real_model, ids, temperature=index % 2, **options) for index in range(8)]
+    assert len(list(real_model._engine.scheduler(8).run(sequences))) == 8
     alone = [real_model.generate(ids, temperature=t, **options, **PLAIN) for t in (0, 1)]
-    assert [answer.result() for answer in answers] == alone * 4 and alone[0] != alone[1]
-    assert [answer.usage.prompt.tokens for answer in answers] == [140] + [1] * 7
-    assert all(answer.result().receipt["batched_with"] == 7 for answer in answers)
+    assert [sequence.result() for sequence in sequences] == alone * 4 and alone[0] != alone[1]
+    assert [sequence.usage.prefill.tokens for sequence in sequences] == [140] + [1] * 7
+    assert all(sequence.result().receipt["batched_with"] == 7 for sequence in sequences)
 
 
 def test_cold_full_and_partial_hits(model):
@@ -129,46 +135,50 @@ def test_hits_past_a_sliding_window(tmp_path):
 
 
 def test_the_least_recently_used_prefix_goes_first(model):
-    batcher = model._batcher(1, 2)
+    scheduler = model._engine.scheduler(1, 2)
 
     def cached(seed):
-        (answer,) = batcher.finish([start(model, [seed, *text_of(seed, 49)], max_tokens=1)])
-        return answer.usage.cached_tokens
+        (sequence,) = scheduler.run([start(model, [seed, *text_of(seed, 49)], max_tokens=1)])
+        return sequence.usage.cached_tokens
 
     assert [cached(seed) for seed in (1, 2, 3, 1, 4, 1, 3, 2)] == [0, 0, 0, 49, 0, 49, 49, 0]
 
 
-def test_an_answer_that_cannot_fit_fails_alone(model):
+def test_a_sequence_that_cannot_fit_fails_alone(model):
     small, large = (start(model, text_of(size, size), max_tokens=5) for size in (100, 300))
-    assert set(model._batcher(2, 0, 2 * PAGE_BYTES).finish([small, large])) == {small, large}
+    assert set(model._engine.scheduler(2, 0, 2 * PAGE_BYTES).run([small, large])) == {small, large}
     assert small.result() == model.generate(text_of(100, 100), 5)
     with pytest.raises(fatsimd.Error, match="limit of 65536 bytes"):
         large.result()
 
 
 def test_a_long_prompt_does_not_hold_up_the_others(model):
-    batcher, writing, reading = model._batcher(2), start(model, [1], ignore_eos=True), start(model, [2] * 900)
-    batcher.add(writing)
-    batcher.step()
-    batcher.add(reading)
-    batcher.step()
-    assert writing.chosen >= 2 and 0 < reading.usage.prompt.tokens <= 128
-    batcher.remove(reading)
-    assert list(batcher.running) == [writing]
+    scheduler, writing, reading = (
+        model._engine.scheduler(2),
+        start(model, [1], ignore_eos=True),
+        start(model, [2] * 900),
+    )
+    scheduler.add(writing)
+    scheduler.step()
+    scheduler.add(reading)
+    scheduler.step()
+    assert writing.generated >= 2 and 0 < reading.usage.prefill.tokens <= 128
+    scheduler.remove(reading)
+    assert list(scheduler.running) == [writing]
     with pytest.raises(fatsimd.Error, match="stopped before its end"):
         reading.result()
 
 
 def test_a_receipt_counts_only_the_batches_of_its_own_time(model):
-    batcher, early, late = (
-        model._batcher(2),
+    scheduler, early, late = (
+        model._engine.scheduler(2),
         start(model, [1], ignore_eos=True),
         start(model, [2], max_tokens=3),
     )
-    batcher.add(early)
+    scheduler.add(early)
     for _ in range(5):
-        batcher.step()
-    list(batcher.finish([late]))
+        scheduler.step()
+    list(scheduler.run([late]))
     assert sum(line["calls"] for line in late.result().receipt["kernels"] if line["op"] == "embed") == 3
 
 
@@ -181,15 +191,15 @@ def test_a_receipt_counts_only_the_batches_of_its_own_time(model):
         {"temperature": 0.12, "seed": 5, "regex": "[a-f]*"},
     ],
 )
-def test_guessing_ahead_is_lossless(model, options):
+def test_speculation_is_lossless(model, options):
     right = wrong = 0
     for seed in range(6):
         asked = {"max_tokens": 150, "logprobs": 1, "ignore_eos": True, **options}
-        guessing = model.generate(text_of(seed, 10) * 3, **asked)
+        speculated = model.generate(text_of(seed, 10) * 3, **asked)
         plain = model.generate(text_of(seed, 10) * 3, **asked, **PLAIN)
-        assert guessing == plain and len(plain.tokens) == 150
+        assert speculated == plain and len(plain.tokens) == 150
         assert plain.receipt["generation"]["guessed_tokens"] == 0
-        right += (counts := guessing.receipt["generation"])["right_guesses"]
+        right += (counts := speculated.receipt["generation"])["right_guesses"]
         wrong += counts["guessed_tokens"] - counts["right_guesses"]
     assert right > 10 and wrong > 0
 
@@ -201,7 +211,7 @@ def test_a_quotation_takes_few_steps(real_model, prose):
     assert sum(line["calls"] for line in out.receipt["kernels"] if line["op"] == "embed") <= 6
 
 
-def test_damaged_weights_fail_only_the_answer_that_meets_them(tmp_path):
+def test_damaged_weights_fail_only_the_sequence_that_meets_them(tmp_path):
     table = ggufs.llama_weights()["token_embd.weight"]
     tensors = {
         "token_embd.weight": np.where(np.arange(len(table))[:, None] == 7, np.nan, table),
@@ -209,7 +219,7 @@ def test_damaged_weights_fail_only_the_answer_that_meets_them(tmp_path):
     }
     model = fatsimd.load(ggufs.write_llama(tmp_path / "m.gguf", tensors=tensors))
     sound, damaged = start(model, [1, 2], max_tokens=1), start(model, [1, 7])
-    list(model._batcher(2).finish([damaged, sound]))
+    list(model._engine.scheduler(2).run([damaged, sound]))
     assert sound.result() == model.generate([1, 2], 1)
     with pytest.raises(fatsimd.Error, match="NaN"):
         damaged.result()
@@ -225,7 +235,7 @@ def ctrl_c_at(line):
             reached.add(here := (frame.f_code.co_filename, frame.f_lineno))
             if here == line:
                 raise KeyboardInterrupt
-        return trace if frame.f_globals["__name__"].removeprefix("fatsimd.llm.") in STATEFUL else None
+        return trace if frame.f_globals["__name__"] in STATEFUL else None
 
     sys.settrace(trace)
     try:
@@ -240,7 +250,7 @@ def test_ctrl_c_at_any_line_spoils_no_later_answer(tiny_gguf):
     expected = model.generate(ids, 3, logprobs=0)
 
     def after_ctrl_c(line):
-        model._idle.clear()
+        model._engine._idle.clear()
         model.generate(ids[:4], 1, logprobs=0)
         with ctrl_c_at(line) as reached:
             model.generate(ids[:2], 1, logit_bias={ids[0]: 100})
@@ -249,4 +259,5 @@ def test_ctrl_c_at_any_line_spoils_no_later_answer(tiny_gguf):
         return reached
 
     lines = after_ctrl_c(None)
+    assert len({file for file, _ in lines}) == len(STATEFUL)
     assert len(lines) > 150 and all(line in after_ctrl_c(line) for line in sorted(lines))

@@ -187,10 +187,10 @@ def test_naming_the_set_keeps_it_unless_it_is_wrong(machine, load, monkeypatch):
 def test_the_tuner_starts_from_the_check_and_a_stored_tuning_wins(machine, load):
     machine.costs = {(WIDEST, "tile"): 2}
     stuck = iter(range(10**6))  # every reading takes a second, so there is no time for any candidate
-    report = tuner.tune(load(), 1, instruments=tuner.Instruments(stuck.__next__))
+    report = tuner.tune(load()._engine, 1, instruments=tuner.Instruments(stuck.__next__))
     assert {fields["isa"] for fields in report["choices"]["tile"].values()} == {NEXT}
     assert ran(receipt(load()))["tile"] == NEXT
-    tuner.adopt(load(), {})
+    tuner.adopt(load()._engine, {})
     assert ran(receipt(load()))["tile"] == WIDEST
 
 

@@ -11,7 +11,7 @@ import children
 import fatsimd
 import ggufs
 import needs
-from fatsimd.llm.generate.detokenizer import Pieces
+from fatsimd.llm.generate.detokenizer import Detokenizer
 
 IDS = list(range(40, 80))
 
@@ -115,13 +115,13 @@ def spelling(tmp_path_factory):
     tokenizer = fatsimd.load_tokenizer(path)
 
     def shown(parts_given, *stops):
-        pieces, texts = Pieces(tokenizer, stops), []
+        detokenizer, texts = Detokenizer(tokenizer, stops), []
         for part in parts_given:
-            if not pieces.stopped:
+            if not detokenizer.stopped:
                 texts.append(
-                    pieces.push(part[0] if len(part) == 1 else len(ggufs.TOKENS) + parts.index(part))
+                    detokenizer.push(part[0] if len(part) == 1 else len(ggufs.TOKENS) + parts.index(part))
                 )
-        return [*texts, pieces.finish()], pieces.tokens_shown
+        return [*texts, detokenizer.finish()], detokenizer.tokens_shown
 
     return shown
 

@@ -14,8 +14,9 @@ from fatsimd.cli import main
 from fatsimd.core.planner import Plan
 from fatsimd.core.sensors import Reading
 from fatsimd.llm.generate.options import checked_options
+from fatsimd.llm.generate.runner import Runner
 from fatsimd.llm.tuning import tuner
-from fatsimd.llm.tuning.candidates import replanner
+from fatsimd.llm.tuning.candidates import ReplanningRunner
 from fatsimd.llm.tuning.demand import AXES, demands
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import search
@@ -45,14 +46,14 @@ def model(tiny_gguf):
 def answers(model, count, tokens):
     options = {"max_tokens": tokens, "ignore_eos": True, "speculate": False, "logprobs": 1, "temperature": 1}
     prompts = (random.Random(seed).choices(range(256), k=30) for seed in range(count))
-    return [model._answer(prompt, checked_options(options | {"seed": 1})) for prompt in prompts]
+    return [model._engine.sequence(prompt, checked_options(options | {"seed": 1})) for prompt in prompts]
 
 
-def digests(batcher, requests, between=lambda: None):
+def digests(scheduler, requests, between=lambda: None):
     for answer in requests:
-        batcher.add(answer)
-    while batcher.waiting or batcher.running:
-        batcher.step()
+        scheduler.add(answer)
+    while scheduler.waiting or scheduler.running:
+        scheduler.step()
         between()
     return [answer.result().receipt["output"]["digest"] for answer in requests]
 
@@ -101,14 +102,14 @@ def seen(**sites):
 
 def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     with model.profiling() as recorder:
-        digests(model._batcher(5), answers(model, 5, 3))
+        digests(model._engine.scheduler(5), answers(model, 5, 3))
     sites = dict.fromkeys(recorder.profile().sites(), Cost(1, 1)) | {SITE: Cost(1, 10_000)}
     searches, real = [], tuner.search
     monkeypatch.setattr(tuner, "search", lambda *given: searches.append(given) or real(*given))
-    tuner.adopt(model, {"vector": {SITE: Setting(prefetch=256)}})
+    tuner.adopt(model._engine, {"vector": {SITE: Setting(prefetch=256)}})
     absent = Reading(None, "absent")
     clock = Instruments(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
-    report = tuner.tune(model, 21, profile=seen(**sites), instruments=clock)
+    report = tuner.tune(model._engine, 21, profile=seen(**sites), instruments=clock)
     assert [(work.shape, work.rows, until) for work, _, until, *_ in searches] == [
         ("tile", 128, pytest.approx(3)),
         ("few", 8, pytest.approx(21)),
@@ -116,11 +117,11 @@ def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     assert report["profile"]["few"] == {"share": pytest.approx(0.9), "rows": 8, "depth": 192}
     assert {row["site"] for row in report["rejected"] if row["shape"] == "few"} <= {SITE}
     assert list(searches[1][0].sites) == [SITE]
-    assert tuner.in_force(model)["choices"]["vector"] == {SITE: {"prefetch": 256}}
+    assert tuner.in_force(model._engine)["choices"]["vector"] == {SITE: {"prefetch": 256}}
 
 
 def test_trials_of_a_few_rows_compute_something_and_settings_do_not_change_it(model):
-    work, other = workload(model._network, "few", demands(seen())["few"]), Setting("scalar", 1)
+    work, other = workload(model._engine.network, "few", demands(seen())["few"]), Setting("scalar", 1)
     pairs = [(trial(Setting()), trial(other)) for trial in work.sites.values()]
     for first, second in [*pairs, (work.whole({}), work.whole(dict.fromkeys(work.sites, other)))]:
         first.run()
@@ -131,7 +132,7 @@ def test_trials_of_a_few_rows_compute_something_and_settings_do_not_change_it(mo
 @pytest.mark.parametrize("factor", [0.8, 1.2])
 def test_threads_follow_measured_cost_if_the_whole_work_agrees(model, factor):
     costs = {"add": Cost(10, 10_000), "rmsnorm": Cost(10, 30_000), SITE: Cost(10, 10**6)}
-    proposed = demands(seen(**costs))["few"].threads_by_cost(model._network, 8)
+    proposed = demands(seen(**costs))["few"].threads_by_cost(model._engine.network, 8)
     assert proposed == {"add": 1, "rmsnorm": 2}
     now = [0.0]
 
@@ -147,56 +148,68 @@ def test_threads_follow_measured_cost_if_the_whole_work_agrees(model, factor):
 
 @needs_vectors
 def test_settings_for_a_few_rows_leave_prompts_alone(model, tiny_gguf):
-    tuner.adopt(model, {"few": {SITE: Setting("scalar")}})
+    tuner.adopt(model._engine, {"few": {SITE: Setting("scalar")}})
     tuned = fatsimd.load(tiny_gguf, threads=1)
     requests = answers(tuned, 3, 5)
-    assert digests(tuned._batcher(3), requests) == digests(model._batcher(1), answers(model, 3, 5))
+    assert digests(tuned._engine.scheduler(3), requests) == digests(
+        model._engine.scheduler(1), answers(model, 3, 5)
+    )
     assert sorted(calls(requests[0]).values()) == [2, 8] and calls(requests[0])["tile", "scalar"] == 8
 
 
 @needs_vectors
 def test_answers_and_counts_survive_swaps_and_a_distrusted_cache(model):
-    expected = digests(model._batcher(1), answers(model, 3, 30))
+    expected = digests(model._engine.scheduler(1), answers(model, 3, 30))
     settings = [Setting(), Setting("scalar"), Setting(threads=1, tile=96)]
-    plans = itertools.cycle([model._network.plan(512, {"few": {SITE: each}}) for each in settings])
-    batcher, requests = model._batcher(3), answers(model, 3, 30)
-    assert digests(batcher, requests, lambda: batcher.swap(next(plans))) == expected
-    assert requests[0].usage.prompt.tokens == 30  # so the cache was kept
+    plans = itertools.cycle([model._engine.network.plans({"few": {SITE: each}}) for each in settings])
+    scheduler, requests = model._engine.scheduler(3), answers(model, 3, 30)
+
+    def swap(new):
+        old, scheduler.runner = scheduler.runner.plans, Runner(new)
+        scheduler._workspace.keep_only((old.main, old.few, new.main, new.few))
+
+    assert digests(scheduler, requests, lambda: swap(next(plans))) == expected
+    assert requests[0].usage.prefill.tokens == 30  # so the cache was kept
     assert sum(calls(requests[0]).values()) == 2 * 30 and calls(requests[0])["tile", "scalar"] == 2 * 10
 
     steps, requests = itertools.count(), answers(model, 3, 30)
-    assert digests(batcher, requests, lambda: next(steps) == 9 and batcher.distrust_cache()) == expected
-    assert requests[0].usage.prompt.tokens >= 40 and sum(calls(requests[0]).values()) == 2 * 30
+    assert digests(scheduler, requests, lambda: next(steps) == 9 and scheduler.reset_cache()) == expected
+    assert requests[0].usage.prefill.tokens >= 40 and sum(calls(requests[0]).values()) == 2 * 30
 
 
 def badly_tuned(path):
     model = fatsimd.load(path, threads=1)
-    sites = [operation.site for operation in model._network.graph.operations if operation.name == "matmul"]
-    tuner.adopt(model, {"tile": dict.fromkeys(sites, Setting("scalar"))})
+    sites = [
+        operation.site for operation in model._engine.network.graph.operations if operation.name == "matmul"
+    ]
+    tuner.adopt(model._engine, {"tile": dict.fromkeys(sites, Setting("scalar"))})
     return model, fatsimd.load(path, threads=1)
 
 
 def replanned(model, tokens, **options):
-    with model.profiling(sampled=True) as recorder:
-        batcher = model._batcher(4)
-    batcher.replanner = replanner(model, recorder, **options)
-    return batcher, answers(model, 4, tokens)
+    scheduler = model._engine.scheduler(4)
+    scheduler.runner = ReplanningRunner(model._engine, **options)
+    return scheduler, answers(model, 4, tokens)
 
 
 @needs_vectors
 def test_a_receipt_shows_promotion_rejection_and_rollback_and_the_answers_do_not(tiny_gguf):
     good, bad = badly_tuned(tiny_gguf)
     now = [0.0]
-    batcher, requests = replanned(bad, 250, rules=RULES, timer=lambda: now[0], background=lambda work: work())
-    execute = batcher.profiler.execute
+    scheduler, requests = replanned(
+        bad, 250, rules=RULES, timer=lambda: now[0], background=lambda work: work()
+    )
+    execute = scheduler.runner.stopwatch.execute
 
     def slowly(run, rows, depth):
         """The defaults are faster at first, and later slower."""
         execute(run, rows, depth)
-        now[0] += 1 if batcher.plan is bad._plan else 0.5 if requests[0].chosen < 100 else 2
+        now[0] += (
+            1 if scheduler.runner.plans is bad._engine.plans else 0.5 if requests[0].generated < 100 else 2
+        )
 
-    batcher.profiler.execute = slowly
-    assert digests(batcher, requests) == digests(good._batcher(1), answers(good, 4, 250))
+    scheduler.runner.stopwatch.execute = slowly
+    assert digests(scheduler, requests) == digests(good._engine.scheduler(1), answers(good, 4, 250))
     shown = requests[0].result().receipt["replanning"]
     kinds = [decision["kind"] for decision in shown["decisions"]]
     assert kinds[:2] == ["tuning_started", "tuning_promoted"] and {"tuning_rejected", "regression"} < set(
@@ -211,21 +224,24 @@ def test_a_candidate_without_memory_costs_no_answer(tiny_gguf, monkeypatch):
         raise OutOfMemoryError("no scratch")
 
     good, bad = badly_tuned(tiny_gguf)
-    expected = digests(good._batcher(1), answers(good, 4, 40))
-    batcher, requests = replanned(bad, 40, rules=RULES, background=lambda work: work())
-    assert digests(batcher, requests, lambda: monkeypatch.setattr(Plan, "start", refuse)) == expected
-    assert batcher.replanner.receipt()["decisions"][1]["reason"] == "failed" and batcher.plan is bad._plan
+    expected = digests(good._engine.scheduler(1), answers(good, 4, 40))
+    scheduler, requests = replanned(bad, 40, rules=RULES, background=lambda work: work())
+    assert digests(scheduler, requests, lambda: monkeypatch.setattr(Plan, "start", refuse)) == expected
+    assert (
+        scheduler.runner.replanner.receipt()["decisions"][1]["reason"] == "failed"
+        and scheduler.runner.plans is bad._engine.plans
+    )
 
 
 @needs_vectors
 def test_a_bad_plan_is_really_replaced(tmp_path):
     """On the real clock and thread. Scalar products are many times slower, which no busy machine hides."""
     good, bad = badly_tuned(ggufs.write_llama(tmp_path / "m.gguf", formats="q8_0", width=128, ffn=256))
-    batcher, _ = replanned(bad, 0, rules=Rules(window_seconds=0, window_calls=20, pairs=32))
-    expected = digests(good._batcher(1), answers(good, 4, 120))
+    scheduler, _ = replanned(bad, 0, rules=Rules(window_seconds=0, window_calls=20, pairs=32))
+    expected = digests(good._engine.scheduler(1), answers(good, 4, 120))
     for _ in range(20):
         requests = answers(bad, 4, 120)
-        assert digests(batcher, requests) == expected
+        assert digests(scheduler, requests) == expected
         if (shown := requests[0].result().receipt["replanning"])["swaps"]:
             break
     (promoted, *_) = (decision for decision in shown["decisions"] if decision["kind"] == "tuning_promoted")

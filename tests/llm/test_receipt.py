@@ -11,6 +11,8 @@ import children
 import fatsimd
 import ggufs
 import plans
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.load import load_engine
 from fatsimd.llm.model import Model
 from fatsimd.tuning.settings import Setting
 
@@ -123,9 +125,9 @@ def test_a_switch_changes_the_kernel_of_a_loaded_model(tiny_gguf):
 
 @needs_vectors
 def test_a_plan_asks_for_a_kernel_and_a_switch_overrules_it(tiny_gguf):
-    loaded = fatsimd.load(tiny_gguf)
+    loaded = load_engine(tiny_gguf)
     requests = {"vector": {"rmsnorm": Setting("scalar")}, "tile": {"rmsnorm": Setting(SETS[0])}}
-    model = Model(loaded._checkpoint, loaded._network, loaded._identity, requests)
+    model = Model(Engine(loaded.checkpoint, loaded.network, loaded.identity, requests))
 
     def by_shape():
         return {k["shape"]: (k["effective"], k["reason"]) for k in lines(receipt_of(model), "rmsnorm")}

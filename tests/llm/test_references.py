@@ -13,7 +13,7 @@ import pytest
 
 import fatsimd
 import ggufs
-from fatsimd.llm import references
+from fatsimd.llm import load
 
 
 @pytest.fixture
@@ -45,7 +45,8 @@ def test_a_pickle_is_small_and_keeps_the_settings(path, monkeypatch):
 
 def test_a_process_loads_it_once(path, monkeypatch):
     data, loads = orphaned_pickle(path), []
-    monkeypatch.setattr(references, "load", lambda *a, **k: loads.append(1) or fatsimd.load(*a, **k))
+    real = load.load_engine
+    monkeypatch.setattr(load, "load_engine", lambda *given: loads.append(1) or real(*given))
     for _ in range(3):
         pickle.loads(data)
     assert len(loads) == 1

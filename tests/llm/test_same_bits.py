@@ -35,7 +35,7 @@ CHILD = """
     path, quant, ids, prompt, count, sampling = json.loads(sys.argv[1])
     model = fatsimd.load(path, quant)
     out = model.generate(prompt, count, **sampling)
-    used = sorted({kernel["isa"] for kernel in out._measured()["kernels"]})
+    used = sorted({kernel["isa"] for kernel in out._describe_run()["kernels"]})
     print(json.dumps([fatsimd.isa(), used, hashlib.sha256(model.logits(ids)).hexdigest()[:16], out.tokens]))
 """
 
@@ -157,12 +157,12 @@ WITHOUT_NUMPY = """
     import hashlib, json, sys
     sys.modules["numpy"] = None  # importing it now fails
     import fatsimd
-    from fatsimd.llm.graph.network import Context
     model = fatsimd.load(sys.argv[1])
     out = model.generate("Hello there, all of you", 12, temperature=1.0, seed=5, ignore_eos=True)
-    context = Context(model._network, model._program)
-    context.feed(out.tokens)
-    bits = hashlib.sha256(context.last_logits).hexdigest()[:16]
+    width = 4 * model._engine.network.vocabulary
+    logits = memoryview(bytearray(width * len(out.tokens)))
+    model._engine.write_logits(out.tokens, len(out.tokens), logits)
+    bits = hashlib.sha256(logits[-width:]).hexdigest()[:16]
     used = sorted({kernel["isa"] for kernel in out.receipt["kernels"]})
     reasons = {entry["name"]: entry["reason"] for entry in out.receipt["isa_selection"]["sets"]}
     print(json.dumps({"isa": fatsimd.isa(), "used": used, "reasons": reasons, "results": [out.tokens, bits]}))

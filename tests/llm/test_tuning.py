@@ -70,7 +70,7 @@ def command(*words, **environment):
 @pytest.mark.parametrize("kv_cache", ["f16", "q8_0"])
 def test_trials_compute_something_and_settings_do_not_change_it(shape, kv_cache, tmp_path):
     path = ggufs.write_llama(tmp_path / "m.gguf", formats="q8_0", heads=2, context=40)
-    work = workload(fatsimd.load(path, kv_cache=kv_cache)._network, shape)
+    work = workload(fatsimd.load(path, kv_cache=kv_cache)._engine.network, shape)
     assert any(site.startswith("attention") for site in work.sites)
     other = Setting("scalar", 1, 24, 64)
     pairs = [(trial(Setting()), trial(other)) for trial in work.sites.values()]
@@ -85,7 +85,7 @@ def test_the_receipt_tells_of_the_tuning(load):
     before = receipt(load())["tuning"]
     assert (before["status"], before["reason"]) == ("miss", "not_tuned")
     shares = []
-    report = tuner.tune(load(), 40, instruments=ticking(), progress=shares.append)
+    report = tuner.tune(load()._engine, 40, instruments=ticking(), progress=shares.append)
     after = receipt(load())["tuning"]
     assert (after["key"], after["status"], after["budget_seconds"]) == (before["key"], "hit", 40)
     assert after["rejected"] == report["rejected"]
@@ -98,24 +98,24 @@ def test_the_receipt_tells_of_the_tuning(load):
 @needs_vectors
 def test_stored_choices_run_with_the_same_bits_and_roll_back_one_by_one(load):
     untuned = load()
-    tuner.adopt(untuned, SCALAR)
+    tuner.adopt(untuned._engine, SCALAR)
     assert ran(load()) == {"scalar"} != ran(untuned)
     assert load().logits([1, 2, 3]).tobytes() == untuned.logits([1, 2, 3]).tobytes()
-    tuner.adopt(untuned, {})
+    tuner.adopt(untuned._engine, {})
     assert ran(load()) == ran(untuned)
     assert tuner.rollback()
     assert ran(load()) == {"scalar"}
     assert tuner.rollback()
-    assert tuner.in_force(untuned)["status"] == "miss"
+    assert tuner.in_force(untuned._engine)["status"] == "miss"
     assert tuner.rollback() is None
 
 
 def test_the_key_follows_shapes_formats_threads_cpu_and_build(load, tmp_path):
-    tuner.adopt(load(), SCALAR)
+    tuner.adopt(load()._engine, SCALAR)
     wider = fatsimd.load(ggufs.write_llama(tmp_path / "wide.gguf", ffn=256), context=32, threads=1)
     for model in (wider, load(quant="q8_0"), load(threads=2), load(context=64)):
-        assert tuner.in_force(model)["status"] == "miss"
-    tuner.adopt(load(context=512), SCALAR)
+        assert tuner.in_force(model._engine)["status"] == "miss"
+    tuner.adopt(load(context=512)._engine, SCALAR)
     assert receipt(load(context=1024))["tuning"]["status"] == "hit"
     info = _native.info()
     other = {"value": "other"}
@@ -137,7 +137,7 @@ def test_the_refusal_of_amx_does_not_change_the_key():
 
 def test_no_file_content_fails_a_load_or_a_receipt(load, cache):
     model = load()
-    tuner.adopt(model, SCALAR)
+    tuner.adopt(model._engine, SCALAR)
     (path,) = cache.glob("tuning/*/*/*.json")
     sound = json.loads(path.read_text())
     texts = [b"", b"[]", b"\xff\x00", b"[" * 100_000, path.read_bytes()[:-9]]
@@ -158,8 +158,8 @@ def test_no_file_content_fails_a_load_or_a_receipt(load, cache):
 
 
 def test_a_damaged_tuning_gives_way_to_the_one_before(load, cache):
-    tuner.adopt(load(), SCALAR)
-    tuner.adopt(load(), {})
+    tuner.adopt(load()._engine, SCALAR)
+    tuner.adopt(load()._engine, {})
     max(cache.glob("tuning/*/*/*.json")).write_text("{")
     assert ran(load()) == {"scalar"}
 
@@ -167,10 +167,10 @@ def test_a_damaged_tuning_gives_way_to_the_one_before(load, cache):
 @needs_vectors
 def test_a_kill_switch_beats_a_stored_choice(load):
     (isa,) = ran(load())
-    tuner.adopt(load(), {shape: {SITE: Setting(isa)} for shape in SHAPES})
+    tuner.adopt(load()._engine, {shape: {SITE: Setting(isa)} for shape in SHAPES})
     _native.switch(f"matmul.f16.{isa}", False)
     assert isa not in ran(load())
-    assert tuner.in_force(load())["choices"] == {"vector": {}, "tile": {}}
+    assert tuner.in_force(load()._engine)["choices"] == {"vector": {}, "tile": {}}
 
 
 @needs_vectors
@@ -191,7 +191,7 @@ def test_a_wrong_kernel_stays_off_in_later_processes(load, tiny_gguf, monkeypatc
 
     (isa,) = ran(load())
     monkeypatch.setattr(tuner, "workload", faulty)
-    tuner.tune(load(), 20, instruments=ticking())
+    tuner.tune(load()._engine, 20, instruments=ticking())
     tuner.rollback()
     command("run", "--raw", "Hi", "-n", 2, "-m", tiny_gguf, "--receipt", tmp_path / "receipt.json")
     later = json.loads((tmp_path / "receipt.json").read_text())
@@ -203,8 +203,8 @@ def test_concurrent_writers_never_show_a_reader_half_a_tuning(load, cache):
     model = load()
 
     def write_and_read(number):
-        assert tuner.adopt(model, {shape: {SITE: Setting(threads=number)} for shape in SHAPES})
-        return tuner.in_force(model)["choices"]
+        assert tuner.adopt(model._engine, {shape: {SITE: Setting(threads=number)} for shape in SHAPES})
+        return tuner.in_force(model._engine)["choices"]
 
     with ThreadPoolExecutor(4) as pool:
         assert all(seen.get("vector") == seen.get("tile") for seen in pool.map(write_and_read, range(1, 30)))
@@ -220,10 +220,10 @@ def test_a_cache_that_cannot_be_written_is_a_note(load, tiny_gguf, cache, capsys
 
 
 def test_off_neither_reads_nor_writes(load, cache, monkeypatch):
-    tuner.adopt(load(), SCALAR)
+    tuner.adopt(load()._engine, SCALAR)
     files = set(cache.glob("tuning/**/*"))
     monkeypatch.setenv("FATSIMD_TUNE", "off")
-    assert not tuner.tune(load(), 1, instruments=ticking())["stored"]
+    assert not tuner.tune(load()._engine, 1, instruments=ticking())["stored"]
     assert main(["tune", "--rollback"]) == 1
     section = receipt(load())["tuning"]
     assert (section["status"], section["choices"]) == ("off", {})
@@ -234,7 +234,7 @@ def test_the_command_tunes_and_rolls_back_without_the_model(tmp_path, capsys):
     path = ggufs.write_llama(tmp_path / "m.gguf", context=32)
     assert main(["tune", "-m", str(path), "--budget", "0.3"]) == 0
     assert capsys.readouterr().out.startswith("generation: ")
-    assert tuner.in_force(fatsimd.load(path))["status"] == "hit"
+    assert tuner.in_force(fatsimd.load(path)._engine)["status"] == "hit"
     path.write_text("no longer a model")
     statuses = [main(["tune", "--rollback", "-m", str(name)]) for name in ("other/model", path, path)]
     assert statuses == [1, 0, 1]

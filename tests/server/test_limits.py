@@ -206,9 +206,9 @@ def test_draining_has_an_end(long_gguf):
 PLANTED = """
 import sys
 from fatsimd.cli import main
-from fatsimd.llm.generate.sequence import Answer
-take = Answer.take
-Answer.take = lambda self, *more: 1 / 0 if self.request.options.seed == 13 else take(self, *more)
+from fatsimd.llm.generate.sequence import Sequence
+take = Sequence.advance
+Sequence.advance = lambda self, *more: 1 / 0 if self.options.seed == 13 else take(self, *more)
 sys.exit(main())
 """
 

@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 
 from fatsimd._errors import ArgumentError
-from fatsimd.cli.common import Loader, add_model_options, check_writable, load_model, progress_bar
+from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, progress_bar
 from fatsimd.cli.generating import add_generation_options, decoded, generation_options
 from fatsimd.core.checks import whole
 from fatsimd.llm.chat.dates import checked_moment
@@ -32,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser._option_string_actions["--seed"].help = "default: one derived from each request and its place"
 
 
-def run(arguments: argparse.Namespace, load: Loader = load_model) -> int:
+def run(arguments: argparse.Namespace, load: Loader = open_engine) -> int:
     system = None if arguments.system is None else decoded(arguments.system)
     defaults = Defaults(generation_options(arguments), system, arguments.chat)
     slots, output = whole("--slots", arguments.slots, 1, _MOST_SLOTS), arguments.output
@@ -45,9 +45,9 @@ def run(arguments: argparse.Namespace, load: Loader = load_model) -> int:
             from fatsimd.llm.jobs.batch.cluster import connect
 
             cluster = stack.enter_context(connect(arguments.scheduler))
-        model = load(arguments)
+        engine = load(arguments)
         with _progress(output, requests.count) as report:
-            tally = run_job(model, requests, output, arguments.receipts, date, slots, cluster, report)
+            tally = run_job(engine, requests, output, arguments.receipts, date, slots, cluster, report)
     if tally.failed:
         _say(f"fatsimd: {tally.failed} of {tally.done} requests failed, the first {tally.first_failure}")
         return 1

@@ -5,10 +5,10 @@ import io
 import sys
 from collections.abc import Iterator
 from itertools import repeat, takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fatsimd._errors import ArgumentError, ContextLengthError
-from fatsimd.cli.common import add_model_options, load_model
+from fatsimd.cli.common import add_model_options, open_engine
 from fatsimd.cli.generating import (
     add_generation_options,
     decoded,
@@ -17,10 +17,8 @@ from fatsimd.cli.generating import (
     summary,
 )
 from fatsimd.core.text_files import read_lines
-
-if TYPE_CHECKING:
-    from fatsimd.llm.generate.prompts import Prompt
-    from fatsimd.llm.model import Model
+from fatsimd.llm.generate.prompts import Prompt
+from fatsimd.llm.model import Model
 
 Messages = list[dict[str, str]]
 
@@ -40,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options, system = generation_options(arguments), first_messages(arguments)
-    model = load_model(arguments)
+    model = Model(open_engine(arguments))
     empty = model.chat_prompt([*system, _message("user", "")], date=arguments.date)
     model.stream(empty, **options).close()  # what would fail every turn fails now
     is_terminal = sys.stdin is not None and sys.stdin.isatty()
@@ -73,7 +71,7 @@ def _message(role: str, text: str) -> dict[str, str]:
     return {"role": role, "content": decoded(text)}
 
 
-def _fitted(model: "Model", system: Messages, turns: Messages, date: str | None) -> tuple[Messages, "Prompt"]:
+def _fitted(model: Model, system: Messages, turns: Messages, date: str | None) -> tuple[Messages, Prompt]:
     """When the context is nearly full, the older half of the turns goes: that spoils the cache only once."""
     room, kept = model.context - min(_ANSWER_ROOM, model.context // 4), turns
     while len((prompt := model.chat_prompt(system + kept, date=date)).ids) > room and len(kept) > 1:
@@ -87,7 +85,7 @@ def _fitted(model: "Model", system: Messages, turns: Messages, date: str | None)
     return kept, prompt
 
 
-def _answer(model: "Model", prompt: "Prompt", options: dict[str, Any]) -> str:
+def _answer(model: Model, prompt: Prompt, options: dict[str, Any]) -> str:
     """As much as was shown, if Ctrl-C stops it."""
     pieces = []
     with contextlib.closing(model.stream(prompt, **options)) as stream:

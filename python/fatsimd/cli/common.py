@@ -14,9 +14,9 @@ from fatsimd._errors import FileError
 from fatsimd.core.caches import replacing
 
 if TYPE_CHECKING:
-    from fatsimd.llm.model import Model
+    from fatsimd.llm.generate.engine import Engine
 
-Loader = Callable[[argparse.Namespace], "Model"]
+Loader = Callable[[argparse.Namespace], "Engine"]
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -35,16 +35,16 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_model(arguments: argparse.Namespace) -> "Model":
-    from fatsimd.llm.load import load
+def open_engine(arguments: argparse.Namespace) -> "Engine":
+    from fatsimd.llm.load import load_engine
 
-    return load(
+    return load_engine(
         arguments.model,
         arguments.quant,
         arguments.threads,
         arguments.context,
-        kv_cache=arguments.kv_cache,
-        cache_packed=arguments.cache_packed,
+        arguments.kv_cache,
+        arguments.cache_packed,
     )
 
 

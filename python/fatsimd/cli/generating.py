@@ -95,7 +95,7 @@ def decoded(prompt: str) -> str:
 
 
 def summary(result: Generation) -> str:
-    receipt = result._measured()
+    receipt = result._describe_run()
 
     def speed(phase: str) -> str:
         rate = receipt[phase]["tokens_per_second"]

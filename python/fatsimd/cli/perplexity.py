@@ -1,9 +1,10 @@
 import argparse
 from dataclasses import asdict
 
-from fatsimd.cli.common import add_model_options, load_model, print_json, progress_bar
+from fatsimd.cli.common import add_model_options, open_engine, print_json, progress_bar
 from fatsimd.core.text_files import read_text
 from fatsimd.llm.jobs.perplexity import perplexity
+from fatsimd.llm.model import Model
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     text = read_text(arguments.file)
-    model = load_model(arguments)
+    model = Model(open_engine(arguments))
     with progress_bar("Scoring") as progress:
         result = perplexity(model, text, arguments.window, progress)
     if arguments.json:

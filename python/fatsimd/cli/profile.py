@@ -5,18 +5,17 @@ import json
 import operator
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.cli import batch, dsp
 from fatsimd.cli import run as run_command
-from fatsimd.cli.common import check_writable, load_model, write_file
+from fatsimd.cli.common import check_writable, open_engine, write_file
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.tuning.profiler import profiling
 from fatsimd.tuning.profiles import files
 from fatsimd.tuning.profiles.profile import Profile
 from fatsimd.tuning.profiles.views import chrome_trace, table
-
-if TYPE_CHECKING:
-    from fatsimd.llm.model import Model
 
 _WHICH = "a profile's file, or the model or program of a stored one (default: the latest)"
 
@@ -102,10 +101,10 @@ def _profile_model(command: Any, arguments: argparse.Namespace) -> int | None:
     recorders = []
     with contextlib.ExitStack() as stack:
 
-        def load(arguments: argparse.Namespace) -> "Model":
-            model = load_model(arguments)
-            recorders.append(stack.enter_context(model.profiling()))
-            return model
+        def load(arguments: argparse.Namespace) -> Engine:
+            engine = open_engine(arguments)
+            recorders.append(stack.enter_context(profiling(engine)))
+            return engine
 
         with contextlib.redirect_stdout(sys.stderr):  # the result is the profile, not the answer
             status: int | None = command.run(arguments, load)

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from fatsimd._errors import ArgumentError
-from fatsimd.cli.common import Loader, add_model_options, check_writable, load_model, write_file
+from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, write_file
 from fatsimd.cli.generating import (
     add_generation_options,
     decoded,
@@ -13,6 +13,7 @@ from fatsimd.cli.generating import (
     read_prompt,
     summary,
 )
+from fatsimd.llm.model import Model
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_generation_options(parser, 512)
 
 
-def run(arguments: argparse.Namespace, load: Loader = load_model) -> None:
+def run(arguments: argparse.Namespace, load: Loader = open_engine) -> None:
     options = generation_options(arguments)
     if arguments.raw and arguments.system is not None:
         raise ArgumentError("--system needs the chat template; leave out --raw")
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace, load: Loader = load_model) -> None:
         check_writable(arguments.receipt)
     file = arguments.prompt_file
     text = decoded(arguments.prompt) if file is None else read_prompt(file, not arguments.raw)
-    model = load(arguments)
+    model = Model(load(arguments))
     messages = [*first_messages(arguments), {"role": "user", "content": text}]
     stream = model.stream(
         text if arguments.raw else model.chat_prompt(messages, date=arguments.date), **options

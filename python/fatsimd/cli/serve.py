@@ -4,7 +4,7 @@ import sys
 from dataclasses import fields
 from typing import TYPE_CHECKING
 
-from fatsimd.cli.common import add_model_options, load_model
+from fatsimd.cli.common import add_model_options, open_engine
 from fatsimd.server.settings import MEBIBYTE, Settings
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     from fatsimd.server.running import serve
 
-    serve(settings, lambda: load_model(arguments), _announce)
+    serve(settings, lambda: open_engine(arguments), _announce)
 
 
 def _announce(served: "Served", url: str) -> None:

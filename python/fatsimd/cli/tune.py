@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from fatsimd._errors import ArgumentError
-from fatsimd.cli.common import add_model_options, load_model, print_json, progress_bar
+from fatsimd.cli.common import add_model_options, open_engine, print_json, progress_bar
 from fatsimd.core.caches import cache_folder
 from fatsimd.llm.tuning.demand import demands
 from fatsimd.llm.tuning.tuner import BUDGET, checked_budget, rollback, tune
@@ -37,14 +37,16 @@ def run(arguments: argparse.Namespace) -> None:
     profile = None if arguments.profile is None else read_profile(arguments.profile)
     if profile:
         demands(profile)  # refuses one of other work before a download
-    model = load_model(arguments)
+    engine = open_engine(arguments)
     if not profile and not arguments.no_profile:
-        profile = stored(subject_of(model._checkpoint.name))
+        profile = stored(subject_of(engine.checkpoint.name))
     if profile:
         print(f"Following a profile of {profile.calls:,} batches of {profile.subject}.", file=sys.stderr)
     print(f"Tuning for up to {budget:g} s. Keep the machine idle.", file=sys.stderr)
     with progress_bar("Tuning") as advance:
-        report = tune(model, budget, profile=profile, progress=lambda share: advance(round(100 * share), 100))
+        report = tune(
+            engine, budget, profile=profile, progress=lambda share: advance(round(100 * share), 100)
+        )
     if enabled() and not report["stored"]:
         print(
             f"note: nothing was stored: {cache_folder()} is not writable; set FATSIMD_CACHE", file=sys.stderr

@@ -1,19 +1,21 @@
-"""From a model's name to a model that runs. Everything is checked before any weight is read."""
+"""From a model's name, or from a reference to a loaded model, to an Engine."""
 
 import os
+import threading
 import warnings
+import weakref
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from fatsimd._errors import ArgumentError
+from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.checks import thread_count, whole
 from fatsimd.core.machine import require_memory
 from fatsimd.llm.architectures import architecture_of
 from fatsimd.llm.files.checkpoint import open_checkpoint
 from fatsimd.llm.files.read_ahead import reading_ahead
-from fatsimd.llm.graph.builder import Graph
-from fatsimd.llm.graph.network import Network
-from fatsimd.llm.model import BATCH, Model
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.graph.causal import CausalGraph, CausalNetwork
 from fatsimd.llm.weights.disk_cache import find_packed, keep_packed
 from fatsimd.llm.weights.identity import identify
 from fatsimd.llm.weights.recipes import find_recipe
@@ -25,22 +27,15 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 DEFAULT_QUANT = "q8_0"
 
 
-def load(
+def load_engine(
     model: str | os.PathLike[str] | None = None,
     quant: str | None = None,
     threads: int | None = None,
     context: int | None = None,
-    *,
     kv_cache: str = "f16",
     cache_packed: bool = False,
-) -> Model:
-    """Loads a GGUF file, a Hugging Face folder, or a repository by its name.
-
-    Without a model it is SmolLM2-360M-Instruct at q8_0. Otherwise `quant=None` keeps the stored formats.
-    `context` is by default what the model was trained for; memory is only taken as it fills.
-    `kv_cache` is "f16", or "q8_0" for about half the memory, or "f32" for checking accuracy.
-    `cache_packed` keeps the packed weights on disk, so that the next such load only maps them.
-    """
+) -> Engine:
+    """`fatsimd.load` explains the arguments. Everything is checked before any weight is read."""
     if model is None:
         model, quant = DEFAULT_MODEL, quant or DEFAULT_QUANT
     recipe, thread_limit = None if quant is None else find_recipe(quant), thread_count(threads)
@@ -51,11 +46,11 @@ def load(
 
     checkpoint = open_checkpoint(model)
     architecture = architecture_of(checkpoint)
-    graph = Graph(kv_cache.lower(), context or architecture.context)
+    graph = CausalGraph(kv_cache.lower(), context or architecture.context)
     cached = find_packed(checkpoint, recipe) if cache_packed else None
     packed = cached.matrices if cached else None
     weights = Weights(checkpoint, architecture.stored_name, recipe, architecture.layers, packed)
-    network = Network(graph, architecture.forward(graph, weights), graph.context, thread_limit)
+    network = CausalNetwork(graph, thread_limit, architecture.forward(graph, weights))
     weights.check_all_used()
 
     notes = widening_notes(weights) + architecture.notes(network.context)
@@ -64,25 +59,25 @@ def load(
     identity = identify(
         checkpoint, weights, quant=recipe, kv_cache=graph.kv_format, context=network.context, notes=notes
     )
-    checked = first_use.check(_work(graph, weights))  # first, since a stored choice may be a wrong kernel
-    tuned = look_up(graph.operations, min(BATCH, network.context), thread_limit)
+    checked = first_use.check(_sites(graph, weights))  # first: a stored tuning may name a wrong kernel
+    tuned = look_up(graph.operations, network.batch, thread_limit)
     tuning = tuned.tuning if tuned.receipt["status"] == "hit" else checked.tuning(graph.operations)
-    loaded = Model(checkpoint, network, identity, tuning)
+    engine = Engine(checkpoint, network, identity, tuning)
     unpacked = weights.unpacked()
     spare = require_memory(checkpoint.name, sum(stack.matrix.nbytes for stack in unpacked))
     for note in notes:
-        warnings.warn(f"{checkpoint.name}: {note}", stacklevel=2)
+        warnings.warn(f"{checkpoint.name}: {note}", stacklevel=3)
     with reading_ahead([part.tensor for stack in unpacked for part in stack.parts], spare):
         weights.pack(thread_limit)
     packing = keep_packed(cached, weights)
     if reason := packing.get("stored_reason"):
-        warnings.warn(f"{checkpoint.name}: the packed weights were not cached ({reason})", stacklevel=2)
-    loaded._provenance |= {"first_use": checked.receipt, "tuning": tuned.receipt, "packing_cache": packing}
-    return loaded
+        warnings.warn(f"{checkpoint.name}: the packed weights were not cached ({reason})", stacklevel=3)
+    engine.provenance |= {"first_use": checked.receipt, "tuning": tuned.receipt, "packing_cache": packing}
+    return engine
 
 
-def _work(graph: Graph, weights: Weights) -> Iterator[str]:
-    """All that a model's results pass through: its plan, the choice of a token, and converting weights."""
+def _sites(graph: CausalGraph, weights: Weights) -> Iterator[str]:
+    """Every operation that a model's results depend on: in its graph, in sampling, in converting weights."""
     yield from (operation.site for operation in graph.operations)
     yield from ("argmax", "softmax", "sample", "logsumexp")
     for part in (part for stack in weights.stacks for part in stack.parts):
@@ -101,3 +96,49 @@ def widening_notes(weights: Weights) -> list[str]:
         f"{count} matrices are kept in {format}: rows of {columns} are no multiple of {wanted}'s block"
         for (wanted, format, columns), count in widened.items()
     ]
+
+
+class Reference(NamedTuple):
+    """What another process or machine needs to load the very same model.
+
+    Pickles hold it, so it may only gain fields that have defaults.
+    """
+
+    location: str
+    digest: str
+    quant: str | None
+    threads: int | None
+    context: int
+    kv_cache: str
+
+
+# So that a worker loads a model once, however many tasks name it. The latest stays between tasks.
+_LOADED: weakref.WeakValueDictionary[Reference, Engine] = weakref.WeakValueDictionary()
+_LATEST: list[Engine] = []
+_LOADING = threading.Lock()
+
+
+def reference_of(engine: Engine) -> Reference:
+    facts = engine.identity.facts | engine.identity.digest
+    if not facts["digest"]:
+        raise FileError(f"{facts['name']}: cannot be passed by reference: {facts['digest_reason']}")
+    settings = facts["quant"], engine.network.threads or None, facts["context"], facts["kv_cache"]
+    reference = Reference(engine.checkpoint.reference, facts["digest"], *settings)
+    _LOADED.setdefault(reference, engine)
+    return reference
+
+
+def load_referenced(reference: Reference) -> Engine:
+    with _LOADING:
+        if (engine := _LOADED.get(reference)) is None:
+            _LATEST.clear()
+            location, digest, quant, threads, context, kv_cache = reference
+            engine = load_engine(location, quant, threads, context, kv_cache)
+            if engine.identity.digest["digest"] != digest:
+                raise FileError(
+                    f"{location}: is not the model that was referred to, whose digest is {digest}; "
+                    "put the same files at this place on every machine"
+                )
+            _LOADED[reference] = engine
+            _LATEST.append(engine)
+        return engine

@@ -1,29 +1,22 @@
-"""The model that users hold."""
+"""The model that users hold: the public face of an Engine."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
+import os
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import whole
 from fatsimd.core.machine import require_memory
 from fatsimd.core.planner import WORD
-from fatsimd.llm.files.checkpoint import Checkpoint
-from fatsimd.llm.generate.options import Options, checked_options
-from fatsimd.llm.generate.prefix_cache import common_length
-from fatsimd.llm.generate.prompts import Prompt, chat_prompt, checked_ids, text_prompt
+from fatsimd.llm.generate.engine import Engine, Text
+from fatsimd.llm.generate.options import checked_options
+from fatsimd.llm.generate.prompts import Prompt, chat_prompt
 from fatsimd.llm.generate.results import Generation, Stream
-from fatsimd.llm.generate.scheduler import Batcher
-from fatsimd.llm.generate.sequence import Answer, Request
-from fatsimd.llm.graph.network import Context, Network
-from fatsimd.llm.tokenizer.load import tokenizer_of
+from fatsimd.llm.load import Reference, load_engine, load_referenced, reference_of
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
-from fatsimd.llm.weights.identity import Identity
-from fatsimd.tuning.settings import Tuning, choices_of
 
 if TYPE_CHECKING:
     import datetime
@@ -32,46 +25,59 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from fatsimd.llm.generate.scores import Score
-    from fatsimd.llm.tuning.profiler import Profiler
     from fatsimd.tuning.profiles.recorder import Recorder
 
-BATCH = 512
-_SCORED_AT_ONCE = 16  # continuations
 
-Text = str | Iterable[SupportsIndex]
+def load(
+    model: str | os.PathLike[str] | None = None,
+    quant: str | None = None,
+    threads: int | None = None,
+    context: int | None = None,
+    *,
+    kv_cache: str = "f16",
+    cache_packed: bool = False,
+) -> Model:
+    """Loads a GGUF file, a Hugging Face folder, or a repository by its name.
+
+    Without a model it is SmolLM2-360M-Instruct at q8_0. Otherwise `quant=None` keeps the stored formats.
+    `context` is by default what the model was trained for; memory is only taken as it fills.
+    `kv_cache` is "f16", or "q8_0" for about half the memory, or "f32" for checking accuracy.
+    `cache_packed` keeps the packed weights on disk, so that the next such load only maps them.
+    """
+    return Model(load_engine(model, quant, threads, context, kv_cache, cache_packed))
 
 
 class Model:
     """`fatsimd.load` makes one. Threads may share it: each call has a KV cache of its own."""
 
-    def __init__(self, checkpoint: Checkpoint, network: Network, identity: Identity, tuning: Tuning) -> None:
-        self._checkpoint, self._network, self._identity = checkpoint, network, identity
-        self._plan = network.plan(min(BATCH, network.context), tuning)
-        self._program = self._plan.program
-        self._profiler: Profiler | None = None
-        self._idle: list[Batcher] = []
-        self._provenance: dict[str, Any] = {}  # further sections of the receipt
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._network = engine.network  # TRANSITIONAL
 
     def __repr__(self) -> str:
-        return f"<fatsimd.Model {self._checkpoint.name} {'+'.join(self._identity.facts['formats'])}>"
+        facts = self._engine.identity.facts
+        return f"<fatsimd.Model {facts['name']} {'+'.join(facts['formats'])}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A reference, not the weights: the receiver loads the same files, and checks their digest."""
-        from fatsimd.llm.references import load_reference, reference_of
-
-        return load_reference, (reference_of(self),)
+        _PICKLED[self._engine] = self
+        return load_reference, (reference_of(self._engine),)
 
     @property
     def context(self) -> int:
         """The most tokens that a prompt and its answer have together."""
-        return self._network.context
+        return self._engine.network.context
 
-    @cached_property
+    @property
     def tokenizer(self) -> Tokenizer:
-        return tokenizer_of(self._checkpoint)
+        return self._engine.tokenizer
+
+    @tokenizer.setter
+    def tokenizer(self, tokenizer: Tokenizer) -> None:
+        self._engine.tokenizer = tokenizer
 
     def tokenize(self, text: str) -> list[int]:
-        """The ids of plain text: no BOS is added, and the spelling of a control token stays text."""
+        """The ids of plain text: no BOS is added, and no control token is recognized in it."""
         return self.tokenizer.tokenize(text)
 
     def detokenize(self, ids: Iterable[SupportsIndex]) -> str:
@@ -81,17 +87,12 @@ class Model:
         """float32 [len(ids), vocabulary], from an empty context. `batch` changes speed, never a bit."""
         import numpy as np
 
-        checked, most = self._checked_ids(ids), self._program.handle.max_rows
-        step = most if batch is None else min(whole("batch", batch, 1), len(checked) or 1)
-        shape = len(checked), self._network.logits.width
+        checked, network = self._engine.checked_ids(ids), self._engine.network
+        rows = network.batch if batch is None else min(whole("batch", batch, 1), len(checked) or 1)
+        shape = len(checked), network.vocabulary
         require_memory(f"an array of {shape[0]} by {shape[1]} logits", WORD * shape[0] * shape[1])
         result = np.empty(shape, np.float32)
-        program = (
-            self._program if step <= most else self._network.program(step, choices_of(self._plan.tuning))
-        )
-        context = Context(self._network, program)
-        for first in range(0, len(checked), step):
-            context.feed_with_logits(checked[first : first + step], result[first:])
+        self._engine.write_logits(checked, rows, result)
         return result
 
     def stream(
@@ -104,13 +105,8 @@ class Model:
         **options: Any,
     ) -> Stream:
         """Like `generate`, but gives the text in pieces as it comes."""
-        options |= {
-            "max_tokens": max_tokens,
-            "temperature": temperature,
-            "seed": seed,
-            "ignore_eos": ignore_eos,
-        }
-        return Stream(self._pieces(self._answer(prompt, checked_options(options))))
+        options.update(max_tokens=max_tokens, temperature=temperature, seed=seed, ignore_eos=ignore_eos)
+        return Stream(self._engine.stream(self._engine.sequence(prompt, checked_options(options))))
 
     def generate(
         self,
@@ -153,101 +149,31 @@ class Model:
         date: datetime.date | str | None = None,
         variables: Mapping[str, Any] | None = None,
     ) -> Prompt:
-        """For `stream` or `score`. The template is told `date`, by default today, and `variables`."""
+        """A prompt for `stream` or `score`. The template gets `date`, by default today, and `variables`."""
         return chat_prompt(self.tokenizer, messages, date, variables)
 
     def score(self, prompt: Text | Prompt, continuations: Iterable[Text]) -> list[Score]:
-        """The log-probability of each continuation. The prompt is run once, and they in batches.
+        """The log-probability of each continuation. The prompt is run once, and the continuations in batches.
 
-        A text after a text is tokenized with it, and scored from the first token that the prompt alone lacks.
+        If both are texts, they are tokenized together, and scored from the first token that differs from
+        those of the prompt alone.
         """
-        from fatsimd.llm.generate.scores import score_of
+        from fatsimd.llm.generate.scores import score
 
-        if isinstance(continuations, str | bytes) or not isinstance(continuations, Iterable):
-            raise ArgumentError(f"the continuations are {continuations!r:.60}; give a list of them")
-        start, options = self._prompt(prompt), Options(max_tokens=0, prompt_logprobs=1)
-        order: dict[Answer, int] = {}
+        return score(self._engine, prompt, continuations)
 
-        def answers() -> Iterator[Answer]:
-            for index, text in enumerate(continuations):
-                are_texts = isinstance(prompt, str) and isinstance(text, str)
-                ids = self.tokenizer.prompt_ids(f"{prompt}{text}") if are_texts else []
-                if not common_length(start.ids, ids):  # a first token has no probability
-                    ids = start.ids + (
-                        self.tokenize(text) if isinstance(text, str) else self._checked_ids(text)
-                    )
-                order[answer := self._answer(ids, options, common_length(start.ids, ids))] = index
-                yield answer
-
-        finished = self._batcher(_SCORED_AT_ONCE).finish(answers())
-        scores = {order.pop(answer): score_of(answer) for answer in finished}
-        return [scores[index] for index in range(len(scores))]
-
-    @contextlib.contextmanager
-    def profiling(self, *, sampled: bool = False) -> Iterator[Recorder]:
+    def profiling(self, *, sampled: bool = False) -> contextlib.AbstractContextManager[Recorder]:
         """Records the generating and scoring that begins within it. The recorder's `profile()` has that."""
-        from fatsimd.llm.tuning.profiler import Profiler
+        from fatsimd.llm.tuning.profiler import profiling
 
-        if self._profiler:
-            raise ArgumentError("this model is already being profiled; leave that `with` block first")
-        self._profiler = Profiler(self._checkpoint.name, self._network, sampled)
-        try:
-            yield self._profiler.recorder
-        finally:
-            self._profiler = None
+        return profiling(self._engine, sampled)
 
-    def _batcher(self, slots: int, kept: int = 0, memory: int = 0) -> Batcher:
-        batcher = Batcher(self._network, self._plan, slots, kept, memory)
-        batcher.profiler = self._profiler
-        return batcher
 
-    def _answer(self, prompt: Text | Prompt, options: Options, scored_from: int = 1) -> Answer:
-        """Checks a request, and makes it ready for a batcher."""
-        checked = self._prompt(prompt)
-        whole("a token id in logit_bias", max(options.logit_bias or [0]), 0, self._network.logits.width - 1)
-        room = self.context - len(checked.ids)
-        limit = room if options.max_tokens is None else min(options.max_tokens, room)
-        # A result must not keep the weights alive.
-        identity, provenance, reference = self._identity, self._provenance, self._checkpoint.reference
+# So that all pickles of one model give the same object, as long as that is alive.
+_PICKLED: weakref.WeakValueDictionary[Engine, Model] = weakref.WeakValueDictionary()
 
-        def described() -> dict[str, Any]:
-            return {"model": {"reference": reference, **identity.facts, **identity.digest}, **provenance}
 
-        scored_from = len(checked.ids) if options.prompt_logprobs is None else scored_from
-        return Answer(Request(checked, options, limit, scored_from, described), self.tokenizer)
-
-    def _pieces(self, answer: Answer) -> Generator[str, None, Generation]:
-        with self._borrow() as batcher:
-            batcher.add(answer)
-            while batcher.waiting or batcher.running:
-                batcher.step()
-                if text := answer.next_piece().text:
-                    yield text
-        return answer.result()
-
-    @contextlib.contextmanager
-    def _borrow(self) -> Iterator[Batcher]:
-        """One is kept between calls, with the last sequence: the next turn of a chat begins with that."""
-        try:
-            batcher = self._idle.pop()
-        except IndexError:
-            batcher = self._batcher(1)
-        batcher.profiler = self._profiler
-        try:
-            yield batcher
-        finally:
-            batcher.clear()
-            self._idle[:] = [batcher]
-
-    def _checked_ids(self, ids: Iterable[SupportsIndex]) -> list[int]:
-        return checked_ids(ids, self._network.logits.width, self.context)
-
-    def _prompt(self, given: Text | Prompt) -> Prompt:
-        given = text_prompt(self.tokenizer, given) if isinstance(given, str) else given
-        if isinstance(given, Prompt):
-            prompt = replace(given, ids=self._checked_ids(given.ids))
-        else:
-            prompt = Prompt(self._checked_ids(given))
-        if not prompt.ids:
-            raise ArgumentError("the prompt is empty; give at least one token")
-        return prompt
+def load_reference(reference: Reference) -> Model:
+    """Pickles of a Model name this function."""
+    engine = load_referenced(reference)
+    return _PICKLED.setdefault(engine, Model(engine))

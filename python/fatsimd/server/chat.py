@@ -1,11 +1,12 @@
 """/v1/chat/completions."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from fatsimd.llm.generate.openai_options import chat_logprobs
+from fatsimd.llm.generate.prompts import chat_prompt
 from fatsimd.llm.generate.sampler import LogProbability
-from fatsimd.llm.generate.sequence import Answer, Piece
+from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.server.conversation import conversation
 from fatsimd.server.errors import ApiError
 from fatsimd.server.markup import Call, Calls, Thoughts
@@ -46,16 +47,16 @@ def chat_order(served: Served, body: Json) -> Order:
     )
     messages, variables = conversation(body.get("messages"), tools.offered, served.manners)
     variables = field(body, "chat_template_kwargs", dict, {}) | variables
-    prompt = served.model.chat_prompt(messages, date=field(body, "date", str), variables=variables)
+    prompt = chat_prompt(served.model.tokenizer, messages, date=field(body, "date", str), variables=variables)
     return make_order(served, body, _KIND, [prompt], options, lambda it: _Writer(served, it, tools))
 
 
 class _Writer:
-    def __init__(self, served: Served, answer: Answer, tools: Tools) -> None:
+    def __init__(self, served: Served, answer: Sequence, tools: Tools) -> None:
         self._tokenizer, self._answer = served.model.tokenizer, answer
-        options, self._thoughts = answer.request.options, None
+        options, self._thoughts = answer.options, None
         if served.manners.thinks and options.json_schema is None and options.regex is None:
-            opening = self._tokenizer.detokenize(answer.request.prompt.ids[-16:])  # a template may open it
+            opening = self._tokenizer.detokenize(answer.prompt.ids[-16:])  # a template may open it
             self._thoughts = Thoughts(is_inside=opening.rstrip().endswith("<think>"))
         self._calls = Calls(tools, options.json_schema is not None) if tools.callable else None
         self._has_begun = False
@@ -71,7 +72,7 @@ class _Writer:
         logprobs = None if result.logprobs is None else self._logprobs(result.logprobs)
         return {"message": message, "logprobs": logprobs, "finish_reason": self._finish_reason(calls)}
 
-    def chunks(self, piece: Piece, is_last: bool) -> list[Json]:
+    def chunks(self, piece: Delta, is_last: bool) -> list[Json]:
         chunks = [] if self._has_begun else [_chunk({"role": "assistant", "content": ""})]
         self._has_begun = True
         reasoning, content, calls = self._parts(piece.text, is_last)
@@ -93,7 +94,7 @@ class _Writer:
         reason = self._answer.finish_reason
         return "tool_calls" if calls and reason == "stop" else reason
 
-    def _logprobs(self, entries: Sequence[LogProbability]) -> Json:
+    def _logprobs(self, entries: Collection[LogProbability]) -> Json:
         content = [
             self._token(token, logprob) | {"top_logprobs": [self._token(*other) for other in top]}
             for token, logprob, top in entries

@@ -1,11 +1,11 @@
 """/v1/completions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from fatsimd.llm.generate.prompts import Prompt, text_prompt
 from fatsimd.llm.generate.sampler import LogProbability
-from fatsimd.llm.generate.sequence import Answer, Piece
+from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.server.errors import wrong
 from fatsimd.server.order import Kind, Order, choices_of, make_order, token_text
@@ -52,22 +52,22 @@ def _listed(prompt: Any) -> list[Any]:
 
 
 class _Writer:
-    def __init__(self, tokenizer: Tokenizer, answer: Answer, echoes: bool) -> None:
+    def __init__(self, tokenizer: Tokenizer, answer: Sequence, echoes: bool) -> None:
         self._tokenizer, self._answer, self._echoes = tokenizer, answer, echoes
         self._decoder, self._offset = tokenizer.decoder(), 0
         self._has_begun = False
 
     def whole(self) -> Json:
         result = self._answer.result()
-        return self.chunks(Piece(result.text, result.logprobs or []), True)[0]
+        return self.chunks(Delta(result.text, result.logprobs or []), True)[0]
 
-    def chunks(self, piece: Piece, is_last: bool) -> list[Json]:
+    def chunks(self, piece: Delta, is_last: bool) -> list[Json]:
         answer, text, scored = self._answer, piece.text, piece.logprobs
-        has_logprobs = answer.request.options.logprobs is not None
+        has_logprobs = answer.options.logprobs is not None
         # Harnesses take the last entry for the one token that they asked for, so it must be there.
         if is_last and self._echoes and answer.end_logprob:
             scored = [*scored, answer.end_logprob]
-        prompt, offsets = answer.request.prompt, []
+        prompt, offsets = answer.prompt, []
         is_first, self._has_begun = not self._has_begun, True
         if is_first and (self._echoes or has_logprobs):
             shown, starts = self._prompt_text(prompt)
@@ -101,7 +101,7 @@ class _Writer:
             self._offset += len(self._decoder.push(token)) if token < self._tokenizer.size else 0
         return starts
 
-    def _logprobs(self, unscored: list[int], scored: Sequence[LogProbability], offsets: list[int]) -> Json:
+    def _logprobs(self, unscored: list[int], scored: list[LogProbability], offsets: list[int]) -> Json:
         tokens, nothing = [*unscored, *(entry.token for entry in scored)], [None] * len(unscored)
         return {
             "tokens": [token_text(self._tokenizer, token) for token in tokens],

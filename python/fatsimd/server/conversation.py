@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from fatsimd._errors import Error
 from fatsimd.llm.chat.renderer import checked_message
-from fatsimd.llm.model import Model
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.prompts import chat_prompt
 from fatsimd.server.errors import wrong
 from fatsimd.server.wire import Json
 
@@ -40,12 +41,12 @@ class Manners:
     thinks: bool
 
 
-def find_manners(model: Model) -> Manners:
+def find_manners(model: Engine) -> Manners:
     """Tries the template, since neither a model's name nor its architecture says what that does."""
 
     def written(messages: list[Json], **variables: Any) -> str:
         try:
-            return model.detokenize(model.chat_prompt(messages, variables=variables).ids)
+            return model.tokenizer.detokenize(chat_prompt(model.tokenizer, messages, variables=variables).ids)
         except Error:
             return ""
 

@@ -4,13 +4,13 @@ import asyncio
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import NamedTuple
 
 from fatsimd._errors import StoppedError
-from fatsimd.llm.generate.scheduler import Batcher
-from fatsimd.llm.generate.sequence import Answer, Piece
+from fatsimd.llm.generate.scheduler import Scheduler
+from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.server.errors import explain
 
 # Waking the event loop takes a core and the GIL from the model, so quick tokens travel together.
@@ -19,7 +19,7 @@ _SECONDS_PER_DELIVERY = 0.025
 
 class Update(NamedTuple):
     choice: int
-    piece: Piece
+    piece: Delta
     is_last: bool
 
 
@@ -29,7 +29,7 @@ class Job:
     The engine never waits for a reader. Unread updates are no more than the tokens that the answers hold.
     """
 
-    def __init__(self, answers: Sequence[Answer], streams: bool) -> None:
+    def __init__(self, answers: list[Sequence], streams: bool) -> None:
         self.answers, self.streams = answers, streams
         self.first_token: float | None = None  # on the monotonic clock
         self.unfinished = len(answers)
@@ -52,11 +52,11 @@ class Job:
 
 
 class Engine:
-    def __init__(self, new_batcher: Callable[[], Batcher]) -> None:
-        self.batcher = new_batcher()  # other threads only read its sizes
-        self._new_batcher = new_batcher
+    def __init__(self, new_scheduler: Callable[[], Scheduler]) -> None:
+        self.scheduler = new_scheduler()  # other threads only read its sizes
+        self._new_scheduler = new_scheduler
         self._orders: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._owners: dict[Answer, tuple[Job, int]] = {}
+        self._owners: dict[Sequence, tuple[Job, int]] = {}
         self._outbox: list[tuple[Job, Update]] = []
         self._due = 0.0  # when the outbox is next delivered
         self._thread = threading.Thread(target=self._run, name="fatsimd engine", daemon=True)
@@ -88,7 +88,7 @@ class Engine:
             try:
                 change()
                 if distrust:
-                    self.batcher.distrust_cache()
+                    self.scheduler.reset_cache()
             except Exception as error:
                 done.set_exception(error)
             else:
@@ -118,24 +118,24 @@ class Engine:
     def _add(self, job: Job) -> None:
         for choice, answer in enumerate(job.answers):
             self._owners[answer] = job, choice
-            self.batcher.add(answer)
+            self.scheduler.add(answer)
 
     def _remove(self, job: Job) -> None:
         for answer in job.answers:
             if self._owners.pop(answer, None):
-                self.batcher.remove(answer)
+                self.scheduler.remove(answer)
 
     def _step(self) -> None:
-        for answer in self.batcher.step():
+        for answer in self.scheduler.step():
             job, choice = self._owners[answer]
-            if job.first_token is None and answer.chosen:
+            if job.first_token is None and answer.generated:
                 job.first_token, self._due = time.monotonic(), 0
-            if answer.is_over:
-                self._finish(answer, answer.next_piece())
-            elif job.streams and any(piece := answer.next_piece()):
+            if answer.is_finished:
+                self._finish(answer, answer.next_delta())
+            elif job.streams and any(piece := answer.next_delta()):
                 self._outbox.append((job, Update(choice, piece, False)))
 
-    def _finish(self, answer: Answer, piece: Piece) -> None:
+    def _finish(self, answer: Sequence, piece: Delta) -> None:
         job, choice = self._owners.pop(answer)
         self._outbox.append((job, Update(choice, piece, True)))
         self._due = 0
@@ -143,16 +143,16 @@ class Engine:
     def _recover(self, error: Exception) -> None:
         """Fails the answers of the batch, or all if there was none. The cache is no longer trusted."""
         failure = explain(error)
-        spared = dict.fromkeys(self.batcher.waiting if self.batcher.running else ())
+        spared = dict.fromkeys(self.scheduler.waiting if self.scheduler.running else ())
         for answer in [answer for answer in self._owners if answer not in spared]:
             answer.error = failure
-            self._finish(answer, Piece("", []))
+            self._finish(answer, Delta("", []))
         try:
-            self.batcher = self._new_batcher()
+            self.scheduler = self._new_scheduler()
         except MemoryError:
-            self.batcher.clear()
+            self.scheduler.clear()
         for answer in spared:
-            self.batcher.add(answer)
+            self.scheduler.add(answer)
 
 
 def _deliver(outbox: list[tuple[Job, Update]]) -> None:

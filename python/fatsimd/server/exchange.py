@@ -32,7 +32,7 @@ class Service:
     """What all requests share."""
 
     def __init__(self, served: Served) -> None:
-        self.served, self.engine, self.receipts = served, Engine(served.new_batcher), Receipts()
+        self.served, self.engine, self.receipts = served, Engine(served.new_scheduler), Receipts()
         self.places = 0  # one for each answer, until its client has been sent all of it
         self.metrics = Metrics(served, self.engine, lambda: self.places)
         self._helpers = ThreadPoolExecutor(4, "fatsimd request")

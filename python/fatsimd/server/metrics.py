@@ -31,10 +31,10 @@ class Metrics:
         )
         gauges: dict[str, tuple[str, Callable[[], int]]] = {
             "slots": ("Answers that can run together", lambda: served.settings.slots),
-            "answers_running": ("Answers that have a slot", lambda: len(engine.batcher.running)),
-            "answers_waiting": ("Answers that wait for a slot", lambda: len(engine.batcher.waiting)),
+            "answers_running": ("Answers that have a slot", lambda: len(engine.scheduler.running)),
+            "answers_waiting": ("Answers that wait for a slot", lambda: len(engine.scheduler.waiting)),
             "answers_open": ("Answers between a request's first byte and its response's last", places),
-            "kv_cache_bytes": ("Memory of the KV cache", lambda: engine.batcher.cache_bytes),
+            "kv_cache_bytes": ("Memory of the KV cache", lambda: engine.scheduler.cache_bytes),
             "kv_cache_limit_bytes": ("The most memory for the KV cache", lambda: served.kv_bytes),
         }
         for name, (text, read) in gauges.items():
@@ -48,11 +48,11 @@ class Metrics:
         for answer in job.answers:
             usage = answer.usage
             amounts = (
-                usage.prompt.tokens,
+                usage.prefill.tokens,
                 usage.cached_tokens,
-                answer.chosen,
-                usage.guessed,
-                usage.guessed_right,
+                answer.generated,
+                usage.drafted,
+                usage.accepted,
             )
             for counter, amount in zip(self._tokens, amounts, strict=True):
                 counter.inc(amount)

@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompts import Prompt
-from fatsimd.llm.generate.sequence import Answer, Piece
+from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.server.errors import ApiError
 from fatsimd.server.parameters import count, field
@@ -21,7 +21,7 @@ _MOST_ANSWERS = 128  # of one request
 class Writer(Protocol):
     """Makes one answer's entries for "choices", without their index. Only one of its methods is used."""
 
-    def chunks(self, piece: Piece, is_last: bool) -> list[Json]: ...
+    def chunks(self, piece: Delta, is_last: bool) -> list[Json]: ...
 
     def whole(self) -> Json: ...
 
@@ -35,16 +35,16 @@ class Kind(NamedTuple):
 @dataclass(frozen=True)
 class Order:
     head: Json  # what the response, or each of its chunks, begins with
-    answers: list[Answer]  # by prompt, then by choice
+    answers: list[Sequence]  # by prompt, then by choice
     writers: list[Writer]
     streams: bool
     wants_usage: bool
     wants_receipt: bool
 
     def usage(self) -> Json:
-        firsts = [answer for answer in self.answers if not answer.request.options.choice]
-        prompt = sum(len(answer.request.prompt.ids) for answer in firsts)
-        completion = sum(answer.chosen for answer in self.answers)
+        firsts = [answer for answer in self.answers if not answer.options.choice]
+        prompt = sum(len(answer.prompt.ids) for answer in firsts)
+        completion = sum(answer.generated for answer in self.answers)
         return {
             "prompt_tokens": prompt,
             "completion_tokens": completion,
@@ -72,9 +72,9 @@ def make_order(
     served: Served,
     body: Json,
     kind: Kind,
-    prompts: Sequence[Prompt],
+    prompts: Collection[Prompt],
     options: Options,
-    new_writer: Callable[[Answer], Writer],
+    new_writer: Callable[[Sequence], Writer],
 ) -> Order:
     name = field(body, "model", str, served.name)
     if served.settings.name:
@@ -86,7 +86,7 @@ def make_order(
     choices, answers = choices_of(served, body, len(prompts)), []
     for prompt in prompts:
         fitted = replace(options, max_tokens=_limit(served, prompt, options.max_tokens))
-        answers += [served.model._answer(prompt, replace(fitted, choice=index)) for index in range(choices)]
+        answers += [served.model.sequence(prompt, replace(fitted, choice=index)) for index in range(choices)]
     head = {
         "id": f"{kind.id_prefix}-{secrets.token_hex(12)}",
         "object": kind.chunk if streams else kind.whole,

@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable
 
 from fatsimd._errors import UnsupportedError
-from fatsimd.llm.model import Model
+from fatsimd.llm.generate.engine import Engine
 from fatsimd.server.settings import Settings
 from fatsimd.tuning.profiles.files import store
 
@@ -24,7 +24,7 @@ except ModuleNotFoundError as error:
     raise UnsupportedError(f"{_need}; install it with: pip install 'fatsimd[server]'") from None
 
 
-def serve(settings: Settings, load: Callable[[], Model], announce: Callable[[Served, str], None]) -> None:
+def serve(settings: Settings, load: Callable[[], Engine], announce: Callable[[Served, str], None]) -> None:
     """Until SIGTERM or Ctrl-C. The port comes first, so that a busy one is known before a download."""
     with listen(settings) as listener:
         service = Service(make_served(load(), settings))

@@ -9,16 +9,15 @@ from typing import Any
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, Error, UnsupportedError
 from fatsimd.core.machine import available_memory
-from fatsimd.llm.generate.prompts import digest_of
-from fatsimd.llm.generate.scheduler import Batcher
-from fatsimd.llm.graph.network import PlanSet
-from fatsimd.llm.model import Model
-from fatsimd.llm.tuning.candidates import replanner
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prompts import chat_prompt, digest_of
+from fatsimd.llm.generate.scheduler import Scheduler
+from fatsimd.llm.tuning.candidates import ReplanningRunner
 from fatsimd.llm.tuning.plan_view import describe_plan
-from fatsimd.llm.tuning.profiler import Profiler
+from fatsimd.llm.tuning.profiler import ProfilingRunner
 from fatsimd.server.conversation import Manners, find_manners
 from fatsimd.server.settings import MEBIBYTE, Settings
-from fatsimd.tuning.profiles.replanner import Replanner
 
 _PAGE = 128  # positions in a page of the KV cache
 _KEPT_PER_SLOT = 3  # finished sequences in the prefix cache, as far as memory allows
@@ -29,7 +28,7 @@ _TEXTS_TO_WARM = 4  # a tokenizer puts off building its whole table
 
 @dataclass(frozen=True)
 class Served:
-    model: Model
+    model: Engine
     settings: Settings
     name: str
     fingerprint: str  # changes with the files, their quantization and the numerics
@@ -37,33 +36,30 @@ class Served:
     kv_bytes: int
     body_bytes: int
     manners: Manners
-    profiler: Profiler | None
-    replanner: Replanner[PlanSet] | None
 
-    def new_batcher(self) -> Batcher:
+    @property
+    def profiler(self) -> ProfilingRunner | None:
+        return self.model.runner if isinstance(self.model.runner, ProfilingRunner) else None
+
+    def new_scheduler(self) -> Scheduler:
         slots = self.settings.slots
-        batcher = self.model._batcher(slots, _KEPT_PER_SLOT * slots, self.kv_bytes)
-        batcher.profiler, batcher.replanner = self.profiler, self.replanner
-        return batcher
+        return self.model.scheduler(slots, _KEPT_PER_SLOT * slots, self.kv_bytes)
 
     def describe_plan(self) -> dict[str, Any]:
-        plan = self.replanner.plan if self.replanner else self.model._plan
-        return describe_plan(self.model._network, plan) | {
-            "replanning": self.replanner and self.replanner.receipt()
-        }
+        runner = self.model.runner
+        replanner = runner.replanner if isinstance(runner, ReplanningRunner) else None
+        plans = replanner.plan if replanner else self.model.plans
+        return describe_plan(self.model.network, plans) | {"replanning": replanner and replanner.receipt()}
 
 
-def make_served(model: Model, settings: Settings) -> Served:
+def make_served(model: Engine, settings: Settings) -> Served:
     kv_bytes = int(settings.kv_memory * MEBIBYTE) if settings.kv_memory else _default_kv_bytes()
     context = _context_within(model, kv_bytes)
     body_bytes = int((settings.max_body or 0) * MEBIBYTE) or MEBIBYTE + _BODY_BYTES_PER_TOKEN * context
     name, fingerprint = settings.name or _name_of(model), _warm_up(model)
-    profiler = Profiler(model._checkpoint.name, model._network, sampled=True) if settings.profile else None
-    planner = replanner(model, profiler.recorder) if profiler and settings.replan else None
-    manners = find_manners(model)
-    return Served(
-        model, settings, name, fingerprint, context, kv_bytes, body_bytes, manners, profiler, planner
-    )
+    if settings.profile:
+        model.runner = ReplanningRunner(model) if settings.replan else ProfilingRunner(model, sampled=True)
+    return Served(model, settings, name, fingerprint, context, kv_bytes, body_bytes, find_manners(model))
 
 
 def _default_kv_bytes() -> int:
@@ -71,39 +67,38 @@ def _default_kv_bytes() -> int:
     return _BLIND_KV_MEMORY if available is None else min(available // 2, _MOST_KV_MEMORY)
 
 
-def _context_within(model: Model, kv_bytes: int) -> int:
+def _context_within(model: Engine, kv_bytes: int) -> int:
     """Answers give way to each other when memory is short, so it is enough that the longest fits alone."""
-    graph = model._network.graph
-    cache = _native.Cache(graph.kv_format, 1, model.context, graph.kv_layers)
+    graph = model.network.graph
+    cache = _native.Cache(graph.kv_format, 1, model.network.context, graph.kv_layers)
     cache.resize(0, 1)
-    fitting, needed = kv_bytes // cache.nbytes * _PAGE, -(-model.context // _PAGE) * cache.nbytes
-    advice = f"--kv-memory {-(-needed // MEBIBYTE)} holds all {model.context}"
+    fitting, needed = kv_bytes // cache.nbytes * _PAGE, -(-model.network.context // _PAGE) * cache.nbytes
+    advice = f"--kv-memory {-(-needed // MEBIBYTE)} holds all {model.network.context}"
     if not fitting:
         raise ArgumentError(f"{kv_bytes / MEBIBYTE:.3g} MiB of KV cache hold no token; {advice}")
-    if fitting < model.context:
+    if fitting < model.network.context:
         note = (
             f"the context is cut to the {fitting} tokens that {kv_bytes / MEBIBYTE:.4g} MiB of KV cache hold"
         )
         warnings.warn(f"{note}; {advice}", stacklevel=2)
-    return min(fitting, model.context)
+    return min(fitting, model.network.context)
 
 
-def _name_of(model: Model) -> str:
+def _name_of(model: Engine) -> str:
     """A repository's name, or the last part of a path."""
-    name = model._checkpoint.name
+    name = model.checkpoint.name
     return Path(name).absolute().name.removesuffix(".gguf") if Path(name).exists() else name
 
 
-def _warm_up(model: Model) -> str:
+def _warm_up(model: Engine) -> str:
     """Does what is only done once, so that no request waits for it. Returns the fingerprint."""
     for _ in range(_TEXTS_TO_WARM):
-        model.tokenize("Hi")
-    receipt = model.generate([0], 1).receipt
+        model.tokenizer.tokenize("Hi")
+    receipt = model.generate([0], Options(max_tokens=1)).receipt
     with contextlib.suppress(UnsupportedError):  # llguidance has no wheel for some systems
-        model.generate([0], 0, regex="a")
-    model._idle.clear()
+        model.generate([0], Options(max_tokens=0, regex="a"))
     try:
-        model.chat_prompt([{"role": "user", "content": "Hi"}])
+        chat_prompt(model.tokenizer, [{"role": "user", "content": "Hi"}])
     except Error as error:
         warnings.warn(f"/v1/chat/completions may not work: {error}", stacklevel=2)
     facts = receipt["model"]

@@ -20,7 +20,7 @@ import fatsimd
 import ggufs
 import needs
 from fatsimd._errors import OutOfMemoryError
-from fatsimd.llm.generate.scheduler import Batcher
+from fatsimd.llm.generate.scheduler import Scheduler
 from fatsimd.llm.jobs.batch import journal, resuming
 from fatsimd.llm.jobs.replay import replay
 
@@ -211,7 +211,7 @@ def test_a_lack_of_memory_is_no_answer(job, monkeypatch):
         raise OutOfMemoryError("no room")
 
     with monkeypatch.context() as patch:
-        patch.setattr("fatsimd.llm.generate.prefix_cache.Prefixes.make_room", refuse)
+        patch.setattr("fatsimd.llm.generate.prefix_cache.PrefixCache.reserve", refuse)
         assert "line 1 stopped the job: no room" in children.refusal(job.run(["a"]))
     assert job.run(["a"]).returncode == 0 and len(batches.read(job.out)) == 1
 
@@ -220,8 +220,8 @@ def test_resuming_from_any_byte(job, monkeypatch):
     entries = batches.mixed(4)
     job.records(entries)
     whole, started = job.out.read_bytes(), []
-    add = Batcher.add
-    monkeypatch.setattr(Batcher, "add", lambda self, answer: started.append(1) or add(self, answer))
+    add = Scheduler.add
+    monkeypatch.setattr(Scheduler, "add", lambda self, answer: started.append(1) or add(self, answer))
     second = whole.index(b"\n") + 1
     for cut in (0, 1, 10, 11, 30, *range(second - 2, second + 2), second + 50, len(whole) - 1, len(whole)):
         job.out.write_bytes(whole[:cut])

@@ -21,9 +21,8 @@ from fatsimd.devtools.bench.peers import Choice, Job, Peer, Test
 from fatsimd.devtools.bench.report import Record, spread
 from fatsimd.devtools.bench.settings import Settings
 from fatsimd.devtools.bench.subject import Subject
-from fatsimd.llm.graph.network import Context
-from fatsimd.llm.load import load
-from fatsimd.llm.model import Model
+from fatsimd.llm.graph.causal import Context
+from fatsimd.llm.model import Model, load
 
 _PROFILED_TOKENS = 16
 
@@ -62,13 +61,13 @@ def measure_model(subject: Subject, settings: Settings, threads: int, depth: int
     room = depth + max(settings.prompt, settings.generate, peers.WARM_UP_TOKENS, _PROFILED_TOKENS + 1)
     with meter.metering() as loading:
         model = load(subject.model, subject.quant, threads, room, kv_cache=settings.kv_cache)
-    draw = functools.partial(_random_tokens, random.Random(0), model._network.logits.width)
-    filled = Context(model._network, model._program)
+    draw = functools.partial(_random_tokens, random.Random(0), model._engine.network.logits.width)
+    filled = Context(model._engine.network, model._engine.plans.main)
     filled.feed(draw(depth))
 
     def context() -> Context:
         if not depth:
-            return Context(model._network, model._program)
+            return Context(model._engine.network, model._engine.plans.main)
         filled.truncate(depth)
         return filled
 
@@ -100,9 +99,9 @@ def measure_model(subject: Subject, settings: Settings, threads: int, depth: int
         "prompt_tokens": settings.prompt,
         "generation_tokens": settings.generate,
         "kv_cache": settings.kv_cache,
-        "formats": model._identity.facts["formats"],
+        "formats": model._engine.identity.facts["formats"],
         "load": meter.mean_costs([loading]),
-        "memory": {"weight_bytes": model._identity.facts["weight_bytes"], **held}
+        "memory": {"weight_bytes": model._engine.identity.facts["weight_bytes"], **held}
         | meter.resident_memory(peak_is_ours),
     }
     for test in tests:
@@ -169,11 +168,11 @@ def _profile(lines: Sequence[Record], seconds: float) -> dict[str, float]:
 def _through_python(model: Model, depth: int) -> Record:
     """Runs the loop of `model.generate` with the kernels timed. All other time is put down to Python, the
     choice of a token and the executor's own work too, so its share is an upper bound."""
-    with model._borrow() as batcher:
+    with model._engine._borrowed_scheduler() as batcher:
         batcher.timed = True
     prompt = [0] * (depth + 1)
     model.generate(prompt, 1)  # into the prefix cache
-    receipt = model.generate(prompt, _PROFILED_TOKENS, ignore_eos=True, speculate=False)._measured()
+    receipt = model.generate(prompt, _PROFILED_TOKENS, ignore_eos=True, speculate=False)._describe_run()
     profile = _profile(receipt["kernels"], receipt["wall_seconds"])
     python = 1 - sum(profile.values())
     return {
@@ -185,14 +184,14 @@ def _through_python(model: Model, depth: int) -> Record:
 
 def _macs_per_token(model: Model) -> int:
     """Of the weights that every token of a prompt meets."""
-    products = (each for each in model._network.graph.operations if each.share and not each.rows)
+    products = (each for each in model._engine.network.graph.operations if each.share and not each.rows)
     return sum(
         round(each.share * each.fields["matrix"].rows) * each.fields["matrix"].columns for each in products
     )
 
 
 def _bytes_per_token(model: Model, position: int) -> int:
-    graph = model._network.graph
+    graph = model._engine.network.graph
     weights = sum(int(each.share * each.fields["matrix"].nbytes) for each in graph.operations if each.share)
     cached = sum(2 * _native.row_bytes(graph.kv_format, heads * size) for heads, size in graph.kv_layers)
     return weights + position * cached

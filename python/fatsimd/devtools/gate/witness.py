@@ -12,9 +12,8 @@ from fatsimd import _native
 from fatsimd._errors import Error
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.gate.verdict import CANNOT_JUDGE
-from fatsimd.llm.graph.network import Context
-from fatsimd.llm.load import load
-from fatsimd.llm.model import Model
+from fatsimd.llm.graph.causal import Context
+from fatsimd.llm.model import Model, load
 from fatsimd.llm.tuning import tuner
 from fatsimd.llm.weights.identity import stamp
 from fatsimd.tuning.settings import SHAPES, Setting
@@ -27,7 +26,7 @@ Reload = Callable[[], Model]
 
 def _seen(model: Model) -> Record:
     digest = hashlib.sha256()
-    context = Context(model._network, model._program)
+    context = Context(model._engine.network, model._engine.plans.main)
     tokens = [index * 7919 % len(context.last_logits) for index in range(_PROMPT_TOKENS + _STEPS)]
     context.feed(tokens[:_PROMPT_TOKENS])
     digest.update(context.last_logits)
@@ -39,12 +38,12 @@ def _seen(model: Model) -> Record:
         "digest": digest.hexdigest()[:16],
         "threads": report["threads"],
         "kernels": sorted({line["effective"] for line in report["kernels"]}),
-        "choices": model._provenance["tuning"]["choices"],
+        "choices": model._engine.provenance["tuning"]["choices"],
     }
 
 
 def observe(model: Model, _: Reload) -> Record:
-    identity = model._identity
+    identity = model._engine.identity
     return _seen(model) | {"model": [identity.digest["digest"], identity.facts["quant"]]}
 
 
@@ -61,7 +60,7 @@ def switches(model: Model, _: Reload) -> Record:
 
 def tunings(model: Model, reload: Reload) -> Record:
     """Stores two tunings that differ, and takes them back."""
-    site = next(each.site for each in model._network.graph.operations if each.name == "matmul")
+    site = next(each.site for each in model._engine.network.graph.operations if each.name == "matmul")
     seen: Record = {"untuned": _seen(model)}
     with tempfile.TemporaryDirectory() as folder:
         os.environ["FATSIMD_CACHE"] = folder  # other witnesses must not find these
@@ -69,7 +68,7 @@ def tunings(model: Model, reload: Reload) -> Record:
         seen["untuned_off"] = _seen(reload())
         del os.environ["FATSIMD_TUNE"]
         for name, shape in zip(("first", "second"), SHAPES, strict=True):
-            tuner.adopt(model, {shape: {site: Setting(isa="scalar")}})
+            tuner.adopt(model._engine, {shape: {site: Setting(isa="scalar")}})
             seen[name] = _seen(reload())
         os.environ["FATSIMD_TUNE"] = "off"
         seen["off"] = _seen(reload())
@@ -77,7 +76,10 @@ def tunings(model: Model, reload: Reload) -> Record:
         for name in ("back_to_first", "back_to_untuned"):
             tuner.rollback()
             seen[name] = _seen(reload())
-    return {"seen": seen, "touched": any(stamp(path) != was for path, was in model._identity.stamps.items())}
+    return {
+        "seen": seen,
+        "touched": any(stamp(path) != was for path, was in model._engine.identity.stamps.items()),
+    }
 
 
 def main(task: str, arguments: str) -> int:

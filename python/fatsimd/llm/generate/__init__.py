@@ -1,1 +1,1 @@
-"""The generation loop: requests, the scheduler, the prefix cache, sampling and streaming."""
+"""Text generation. An Engine makes Sequences, and a Scheduler runs many of them in each batch."""

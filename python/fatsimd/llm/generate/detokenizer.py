@@ -1,4 +1,4 @@
-"""Turns an answer's tokens into text that is safe to show: whole characters, and no part of a stop string."""
+"""Turns output tokens into text that is safe to show: whole characters, and no part of a stop string."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 
 
-class Pieces:
+class Detokenizer:
     def __init__(self, tokenizer: Tokenizer, stops: Sequence[str]) -> None:
         self.stopped = False  # by a stop string
         self.tokens_shown = 0  # those that have a part in the text given out so far
         self._decoder, self._size, self._stops = tokenizer.decoder(), tokenizer.size, stops
         self._starts: list[int] = []  # each token's offset in the text
-        self._shown, self._held = 0, ""
+        self._shown, self._held = 0, ""  # the characters given out, and the text that is held back
 
     def push(self, token: int) -> str:
         self._starts.append(self._shown + len(self._held))
@@ -21,7 +21,7 @@ class Pieces:
         return self._show(text, self._safe_length(text) if self._stops else len(text))
 
     def finish(self) -> str:
-        """What was held back."""
+        """Returns the text that was held back."""
         if self.stopped:
             return ""
         text = self._held + self._decoder.finish()
@@ -35,6 +35,7 @@ class Pieces:
         return text[:length]
 
     def _safe_length(self, text: str) -> int:
+        """Up to the first stop string, or else up to an end of the text that may yet become one."""
         if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
             self.stopped = True
             return min(found)

@@ -1,4 +1,4 @@
-"""What generating gives: a whole answer, or a stream of its pieces."""
+"""What generating gives: a whole output, or a stream of its text."""
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
@@ -23,18 +23,19 @@ class Generation:
     finish_reason: Literal["stop", "length"]
     logprobs: list[LogProbability] | None  # one for each of `tokens`, if they were asked for
     prompt_logprobs: list[LogProbability] | None  # one for each token of the prompt but its first
-    _measured: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
-    _described: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
+    # The two parts of the receipt. The first is cheap, and the second may have to hash the model's files.
+    _describe_run: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
+    _describe_model: Callable[[], dict[str, Any]] = field(repr=False, compare=False)
 
     @cached_property
     def receipt(self) -> dict[str, Any]:
         """What ran, and why. The first receipt of a model reads its files once more, for their digest."""
-        return self._measured() | self._described()
+        return self._describe_run() | self._describe_model()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker process can return it: the receipt is made now, and travels as data."""
-        answer = self.text, self.tokens, self.finish_reason, self.logprobs, self.prompt_logprobs
-        return Generation, (*answer, partial(dict, self.receipt), dict)
+        """The receipt is made now and pickled as data, so that a worker process can return the result."""
+        fields = self.text, self.tokens, self.finish_reason, self.logprobs, self.prompt_logprobs
+        return Generation, (*fields, partial(dict, self.receipt), dict)
 
 
 class Stream(Iterator[str]):

@@ -4,6 +4,7 @@ The arithmetic is the library's, or single IEEE operations, so one seed gives on
 compares and selects.
 """
 
+import math
 import struct
 from array import array
 from collections.abc import Iterable, Mapping
@@ -13,7 +14,7 @@ from fatsimd._errors import Error
 from fatsimd.core.planner import WORD, Operation, Value, external, make_plan, scratch
 from fatsimd.llm.generate.options import Options
 
-_SETTINGS = struct.Struct("=QIIIffI")  # fatsimd_sampling
+_PARAMETERS = struct.Struct("=QIIIffI")  # the layout of fatsimd_sampling
 _DAMAGED = "the model's logits are NaN, so its weights are damaged; convert or download it again"
 
 Row = Any  # a buffer of one float32 for each token
@@ -28,64 +29,64 @@ class LogProbability(NamedTuple):
 
 
 class _RowPlan:
-    """Operations that make one word of one row of logits."""
+    """A plan that reduces one row of logits to one number."""
 
     def __init__(self, operations: list[Operation], kind: str, bindings: Mapping[Value, Any]) -> None:
-        self._word: array[Any] = array(kind, [0])
-        self._program, self._logits = make_plan(operations, 1), operations[0].inputs[0]
+        self._result: array[Any] = array(kind, [0])
+        self._plan, self._logits = make_plan(operations, 1), operations[0].inputs[0]
         self._row: Row = None
         assert operations[-1].out
-        self.run = self._program.start(1, {operations[-1].out: self._word, **bindings})
+        self.run = self._plan.start(1, {operations[-1].out: self._result, **bindings})
 
     def __call__(self, row: Row) -> Any:
         if row is not self._row:
             self._row = None  # in case Ctrl-C comes between the next two lines
-            self._program.bind(self.run, self._logits, row)
+            self._plan.bind(self.run, self._logits, row)
             self._row = row
         self.run.execute(1)
-        return self._word[0]
+        return self._result[0]
 
 
 class Sampler:
-    """Holds nothing of any one answer, and is for one thread at a time."""
+    """It keeps no state of any sequence, so one serves a whole scheduler. For one thread at a time."""
 
     def __init__(self, vocabulary: int) -> None:
         x, probabilities, width = external(vocabulary), scratch(vocabulary), {"width": vocabulary}
-        self._settings, settings = bytearray(_SETTINGS.size), external(_SETTINGS.size // WORD)
+        self._parameters, parameters = bytearray(_PARAMETERS.size), external(_PARAMETERS.size // WORD)
         self._scale, scale = array("f", [1]), external(1)
         draw = [
             Operation("softmax", probabilities, (x, scale), width),
-            Operation("sample", external(1), (probabilities, settings), width),
+            Operation("sample", external(1), (probabilities, parameters), width),
         ]
-        self._draw = _RowPlan(draw, "i", {settings: self._settings, scale: self._scale})
+        self._draw = _RowPlan(draw, "i", {parameters: self._parameters, scale: self._scale})
         self._argmax = _RowPlan([Operation("argmax", external(1), (x,), width)], "i", {})
         self._logsumexp = _RowPlan([Operation("logsumexp", external(1), (x,), width)], "f", {})
         self.runs = self._argmax.run, self._draw.run, self._logsumexp.run
 
-    def choose(self, row: Row, options: Options, position: int) -> int:
+    def sample(self, row: Row, options: Options, position: int) -> int:
         if options.temperature == 0 or options.top_p < 1e-30:
             token: int = self._argmax(row)
         else:
             self._scale[0] = min(max(1 / options.temperature, 1e-30), 1e30)
             filters = options.top_k, options.top_p, options.min_p
-            _SETTINGS.pack_into(self._settings, 0, options.seed, options.choice, position, *filters, 0)
+            _PARAMETERS.pack_into(self._parameters, 0, options.seed, options.choice, position, *filters, 0)
             token = self._draw(row)
-        if row[token] != row[token]:
+        if math.isnan(row[token]):
             raise Error(_DAMAGED)
         return token
 
     def log_probability(self, row: Row, token: int, alternatives: int) -> LogProbability:
         total = self._logsumexp(row)
-        if total - total:  # NaN, unless it is finite
+        if not math.isfinite(total):
             raise Error(_DAMAGED)
-        top = (
-            () if not alternatives else [self._argmax(row)] if alternatives == 1 else _top(row, alternatives)
-        )
+        top: list[int] = []
+        if alternatives:
+            top = [self._argmax(row)] if alternatives == 1 else _top(row, alternatives)
         return LogProbability(token, row[token] - total, tuple((id, row[id] - total) for id in top))
 
 
 def _top(row: Row, count: int) -> list[int]:
-    """Ties go to the lower id."""
+    """The ids of the largest logits, largest first. Ties go to the lower id."""
     import numpy as np
 
     logits = np.frombuffer(row, np.float32)
@@ -94,13 +95,14 @@ def _top(row: Row, count: int) -> list[int]:
     return [int(id) for id in ids[np.argsort(-logits[ids], kind="stable")[:count]]]
 
 
-def adjusts(options: Options) -> bool:
+def has_penalties(options: Options) -> bool:
+    """A logit bias counts as one."""
     penalizes = options.repetition_penalty != 1 or options.presence_penalty or options.frequency_penalty
     return bool(penalizes or options.logit_bias)
 
 
-def adjust(row: Row, options: Options, in_prompt: Iterable[int], counts: Mapping[int, int]) -> None:
-    """Applies the penalties and biases. `counts` says how often the answer has each token."""
+def apply_penalties(row: Row, options: Options, in_prompt: Iterable[int], counts: Mapping[int, int]) -> None:
+    """Changes the row in place. `counts` says how often each token occurs in the output so far."""
     if (penalty := options.repetition_penalty) != 1:
         for token in counts.keys() | in_prompt:
             row[token] = row[token] / penalty if row[token] > 0 else row[token] * penalty

@@ -1,275 +1,249 @@
-"""Continuous batching: each step runs one batch with the next tokens of every answer that has a slot.
+"""Continuous batching: each step runs one batch with the next tokens of every running sequence.
 
-Nothing here can change an answer. A row's logits have the same bits whatever else is in its batch and however
-its prefix got into the cache, so answers are freely mixed, resumed, set back and guessed ahead.
+Nothing here can change an output. A row's logits have the same bits whatever else is in its batch, and
+however its prefix got into the cache. So sequences are freely mixed, preempted, resumed and drafted for.
 """
 
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from fatsimd._errors import Error, OutOfMemoryError
 from fatsimd.core.receipt import Spent
-from fatsimd.llm.generate.prefix_cache import Prefixes, common_length
+from fatsimd.llm.generate.prefix_cache import PrefixCache, common_length
+from fatsimd.llm.generate.runner import Runner
 from fatsimd.llm.generate.sampler import Sampler
-from fatsimd.llm.generate.sequence import Answer
-from fatsimd.llm.graph.network import Network, PlanSet, Workspace
-from fatsimd.tuning.store import describe
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.graph.causal import CausalNetwork, CausalWorkspace
+from fatsimd.llm.graph.reports import Snapshot, snapshot
 
-if TYPE_CHECKING:
-    from fatsimd.llm.tuning.profiler import Profiler
-    from fatsimd.tuning.profiles.replanner import Replanner
-
-_LOGIT_ROWS = 64  # held at once
-_SHARED_ROWS = 128  # of prompts in a batch that others wait for
-_GUESSING_ROWS = 8  # in a fuller batch a row costs too much to be spent on a guess
-_WORTH_WAITING = 32  # tokens that another answer is about to put in the cache
+_MOST_PREFILL_LOGITS = 64  # rows of logits for prompts in one batch, which bounds their memory
+_PREFILL_BESIDE_DECODE = 128  # the most rows of prompts in a batch that decoding sequences must wait for
+_MOST_ROWS_WITH_DRAFTS = 8  # in a fuller batch, a row costs too much to be spent on a draft token
+_PREFIX_WORTH_WAITING = 32  # a sequence waits if a running one is about to cache this many more of its tokens
 
 
-class _Span(NamedTuple):
-    """One answer's rows in a batch."""
+class _Chunk(NamedTuple):
+    """One sequence's rows in a batch."""
 
-    answer: Answer
-    sequence: int
+    sequence: Sequence
+    seq_id: int
     tokens: list[int]
-    guesses: int  # the last that many tokens
-    wanted: int  # the last that many rows get logits
-    is_prompt: bool
+    drafted: int  # how many tokens at the end are a draft
+    logit_rows: int  # how many rows at the end get logits
+    is_prefill: bool
 
 
-class Batcher:
-    """For one thread at a time. `kept` finished sequences stay cached; `memory` bounds the cache's bytes."""
+class Scheduler:
+    """Runs at most `slots` sequences together. It is for one thread at a time.
 
-    def __init__(self, network: Network, plan: PlanSet, slots: int, kept: int = 0, memory: int = 0) -> None:
-        self.slots, self.plan = slots, plan
-        self.profiler: Profiler | None = None
-        self.replanner: Replanner[PlanSet] | None = None
-        self.waiting: deque[Answer] = deque()
-        self.running: dict[Answer, int] = {}  # their sequences, oldest first
+    Up to `kept` more stay in the prefix cache after they finish. `memory`, unless it is 0, bounds the bytes
+    of the KV cache.
+    """
+
+    def __init__(self, network: CausalNetwork, runner: Runner, slots: int, kept: int, memory: int) -> None:
+        self.runner, self.slots = runner, slots
+        self.waiting: deque[Sequence] = deque()
+        self.running: dict[Sequence, int] = {}  # with their seq_ids in the KV cache, oldest first
         self.timed = False  # whether receipts have each kernel's time
-        self._workspace = Workspace(network, plan.program, network.cache(slots + kept))
+        self._workspace = CausalWorkspace(network, runner.plans.main, network.cache(slots + kept))
         self._workspace.cache.limit(memory)
-        self._prefixes = Prefixes(self._workspace.cache, slots + kept)
-        self._vocabulary, self._sampler = network.logits.width, Sampler(network.logits.width)
-        self._runs = self._workspace, *self._sampler.runs
+        self._prefixes = PrefixCache(self._workspace.cache, slots + kept)
+        self._vocabulary, self._sampler = network.vocabulary, Sampler(network.vocabulary)
         self._logits: list[memoryview] = []
         self._grow_logits(1)
-        self._crowded = False  # an answer was set back for memory, so none starts until one ends
+        self._has_preempted = False  # if so, memory is short, and no sequence starts until one ends
 
     @property
     def cache_bytes(self) -> int:
         return self._workspace.cache.nbytes
 
-    def add(self, answer: Answer) -> None:
-        self.waiting.append(answer)
+    def add(self, sequence: Sequence) -> None:
+        self.waiting.append(sequence)
 
-    def remove(self, answer: Answer) -> None:
+    def remove(self, sequence: Sequence) -> None:
         """Frees its slot at once. What it has run stays cached."""
-        if answer in self.running:
-            self._prefixes.release(self.running.pop(answer))
-            self._crowded = False
-        elif answer in self.waiting:
-            self.waiting.remove(answer)
+        if sequence in self.running:
+            self._prefixes.release(self.running.pop(sequence))
+            self._has_preempted = False
+        elif sequence in self.waiting:
+            self.waiting.remove(sequence)
 
     def clear(self) -> None:
-        """Removes every answer, wherever an exception such as Ctrl-C has left a step."""
+        """Removes every sequence. It is safe wherever an exception, such as Ctrl-C, has cut a step short."""
         self.waiting.clear()
         self.running.clear()
         self._prefixes.release_all()
-        self._crowded = False
+        self._has_preempted = False
 
-    def swap(self, plan: PlanSet) -> None:
-        """The KV cache stays. So do the runs of the last plan, since a test takes turns between two."""
-        if plan is not self.plan:
-            self._workspace.keep_only((self.plan.program, self.plan.few, plan.program, plan.few))
-            self.plan = plan
+    def reset_cache(self) -> None:
+        """Empties the KV cache. Running sequences will compute their tokens again, and then go on."""
+        for sequence in reversed(list(self.running)):
+            self._preempt(sequence)
+        for seq_id in range(len(self._prefixes.tokens)):
+            self._prefixes.truncate(seq_id, 0)
 
-    def distrust_cache(self) -> None:
-        """Empties the KV cache. Answers that are running will run their tokens again, and then go on."""
-        for answer in reversed(list(self.running)):
-            self.remove(answer)
-            self.waiting.appendleft(answer)
-        for sequence in range(len(self._prefixes.held)):
-            self._prefixes.cut(sequence, 0)
-
-    def step(self) -> list[Answer]:
-        """Runs one batch, and returns the answers that got on. Those that are over have been removed."""
+    def step(self) -> list[Sequence]:
+        """Runs one batch, and returns the sequences that advanced. Finished ones have been removed."""
         start = Spent.now()
-        ended = self._admit() if self.waiting else []
-        spans = self._plan(ended)
-        if spans:
-            self._execute(spans)
-        first, kept = 0, []
-        for span in spans:
-            kept.append(self._take(span, first))
-            first += span.wanted
+        finished = self._admit() if self.waiting else []
+        chunks = self._schedule(finished)
+        if chunks:
+            self._execute(chunks)
+        first_row, valid_rows = 0, []
+        for chunk in chunks:
+            valid_rows.append(self._advance(chunk, first_row))
+            first_row += chunk.logit_rows
         spent = Spent.now().since(start)
-        for span, tokens in zip(spans, kept, strict=True):
-            usage = span.answer.usage
-            usage.batched_with = max(usage.batched_with, len(spans) - 1)
-            (usage.prompt if span.is_prompt else usage.generation).add(tokens, spent)
-            if span.answer.is_over:
-                self._close(span.answer)
-        return ended + [span.answer for span in spans]
+        for chunk, rows in zip(chunks, valid_rows, strict=True):
+            usage = chunk.sequence.usage
+            usage.batched_with = max(usage.batched_with, len(chunks) - 1)
+            (usage.prefill if chunk.is_prefill else usage.decode).add(rows, spent)
+            if chunk.sequence.is_finished:
+                self._finish(chunk.sequence)
+        return finished + [chunk.sequence for chunk in chunks]
 
-    def finish(self, answers: Iterable[Answer]) -> Iterator[Answer]:
-        """Runs answers, taking them as slots come free, and gives each once it is over."""
-        rest = iter(answers)
+    def run(self, sequences: Iterable[Sequence]) -> Iterator[Sequence]:
+        """Takes the sequences as slots come free, and yields each once it has finished."""
+        rest = iter(sequences)
         while True:
             self.waiting.extend(islice(rest, max(self.slots - len(self.running) - len(self.waiting), 0)))
             if not self.waiting and not self.running:
                 return
-            yield from [answer for answer in self.step() if answer.is_over]
+            yield from [sequence for sequence in self.step() if sequence.is_finished]
 
-    def _admit(self) -> list[Answer]:
-        """Gives free slots to waiting answers, in order. Returns those that needed nothing run."""
-        ended = []
-        for answer in list(islice(self.waiting, 0 if self._crowded else self.slots - len(self.running))):
-            reusable = answer.ids[: answer.wanted] if answer.request.options.cache_prompt else []
-            length, source = self._prefixes.longest(reusable)
-            coming = (common_length(other.request.prompt.ids, reusable) for other in self.running)
-            if max(coming, default=0) >= length + _WORTH_WAITING:
+    def _admit(self) -> list[Sequence]:
+        """Gives free slots to waiting sequences, in order. Returns those that had nothing to run."""
+        finished = []
+        free_slots = 0 if self._has_preempted else self.slots - len(self.running)
+        for sequence in list(islice(self.waiting, free_slots)):
+            reusable = sequence.ids[: sequence.next_position] if sequence.options.cache_prompt else []
+            cached, source = self._prefixes.longest(reusable)
+            soon_cached = (common_length(other.prompt.ids, reusable) for other in self.running)
+            if max(soon_cached, default=0) >= cached + _PREFIX_WORTH_WAITING:
                 continue
-            if not answer.usage.prompt.tokens:  # and not set back
-                answer.usage.cached_tokens = length
-            self._start_counting(answer)
-            self.waiting.remove(answer)
-            if answer.is_over:
-                self._close(answer)
-                ended.append(answer)
+            if not sequence.has_run:  # one that was preempted goes on counting, so its receipt is complete
+                sequence.usage.cached_tokens = cached
+                self._start_counting(sequence)
+            self.waiting.remove(sequence)
+            if sequence.is_finished:
+                self._finish(sequence)
+                finished.append(sequence)
             else:
-                self.running[answer] = self._prefixes.claim(source, length)
-        return ended
+                self.running[sequence] = self._prefixes.claim(source, cached)
+        return finished
 
-    def _start_counting(self, answer: Answer) -> None:
-        """An answer that was set back goes on counting, so its receipt has every kernel that served it."""
-        if answer.usage.prompt.tokens:
-            return
-        if self.running or any(other.usage.prompt.tokens for other in self.waiting):
-            answer.usage.before = [run.report() for run in self._runs]
+    def _start_counting(self, sequence: Sequence) -> None:
+        """All sequences share the kernels' counters, so those are only reset if no other one needs them."""
+        if self.running or any(other.has_run for other in self.waiting):
+            sequence.usage.before = self._snapshots()
         else:
-            answer.usage.before = ()
-            for run in self._runs:
-                run.reset(self.timed)
+            sequence.usage.before = []
+            for counters in self._workspace, *self._sampler.runs:
+                counters.reset(self.timed)
 
-    def _close(self, answer: Answer) -> None:
-        answer.usage.after = [run.report() for run in self._runs]
-        answer.usage.kv_cache_bytes = self.cache_bytes
-        if self.profiler:
-            self.profiler.count(answer)
-        if self.replanner:
-            choices = describe(self.replanner.plan.tuning)
-            answer.usage.replanning = self.replanner.receipt() | {"choices": choices}
-        self.remove(answer)
+    def _snapshots(self) -> list[Snapshot]:
+        return [self._workspace.snapshot(), *(snapshot([run]) for run in self._sampler.runs)]
 
-    def _plan(self, failed: list[Answer]) -> list[_Span]:
-        """If the cache has no room for the batch, the youngest answer waits again, without its sequence."""
+    def _finish(self, sequence: Sequence) -> None:
+        sequence.usage.after = self._snapshots()
+        sequence.usage.kv_cache_bytes = self.cache_bytes
+        self.runner.on_finish(sequence)
+        self.remove(sequence)
+
+    def _preempt(self, sequence: Sequence) -> None:
+        self.remove(sequence)
+        self.waiting.appendleft(sequence)
+
+    def _schedule(self, failed: list[Sequence]) -> list[_Chunk]:
+        """Chooses the next batch, and makes room for it in the KV cache.
+
+        While there is none, the youngest sequence is preempted. One that does not even fit alone fails.
+        """
         while True:
-            spans = self._spans()
+            chunks = self._chunks()
             try:
-                for span in spans:
-                    self._prefixes.make_room(span.sequence, len(span.tokens))
-                return spans
+                for chunk in chunks:
+                    self._prefixes.reserve(chunk.seq_id, len(chunk.tokens))
+                return chunks
             except OutOfMemoryError as error:
-                for span in spans:
-                    self._prefixes.cut(span.sequence, len(self._prefixes.held[span.sequence]))
+                for chunk in chunks:
+                    self._prefixes.unreserve(chunk.seq_id)
                 youngest = next(reversed(self.running))
                 if len(self.running) == 1:
                     youngest.error = error
-                    self._close(youngest)
+                    self._finish(youngest)
                     failed.append(youngest)
                 else:
-                    self.remove(youngest)
-                    self.waiting.appendleft(youngest)
-                    self._crowded = True
+                    self._preempt(youngest)
+                    self._has_preempted = True
 
-    def _spans(self) -> list[_Span]:
-        """First a token of every answer that is generating, then as much of the prompts as fits."""
-        held, spans, prompts = self._prefixes.held, [], []
+    def _chunks(self) -> list[_Chunk]:
+        """First a token and a draft for every sequence that is decoding, then as much prefill as fits."""
+        cached, chunks, prefilling = self._prefixes.tokens, [], []
         rows = self._workspace.batch
-        most_guesses = min(_GUESSING_ROWS, rows) // (len(self.running) or 1) - 1
-        for answer, sequence in self.running.items():
-            if not answer.chosen or len(held[sequence]) + 1 < len(answer.ids):
-                prompts.append((answer, sequence))
+        longest_draft = min(_MOST_ROWS_WITH_DRAFTS, rows) // (len(self.running) or 1) - 1
+        for sequence, seq_id in self.running.items():
+            if not sequence.generated or len(cached[seq_id]) + 1 < len(sequence.ids):
+                prefilling.append((sequence, seq_id))
             elif rows:
-                guesses = answer.guess(most_guesses)
-                tokens = answer.ids[-1:] + guesses
-                spans.append(_Span(answer, sequence, tokens, len(guesses), len(tokens), False))
+                draft = sequence.draft(longest_draft)
+                tokens = sequence.ids[-1:] + draft
+                chunks.append(_Chunk(sequence, seq_id, tokens, len(draft), len(tokens), False))
                 rows -= len(tokens)
-        rows, logit_rows = min(rows, _SHARED_ROWS) if spans else rows, _LOGIT_ROWS
-        for answer, sequence in prompts:
-            start = len(held[sequence])
-            end = min(answer.end, start + rows, answer.wanted + logit_rows)
+        if chunks:
+            rows = min(rows, _PREFILL_BESIDE_DECODE)
+        logit_rows = _MOST_PREFILL_LOGITS
+        for sequence, seq_id in prefilling:
+            start = len(cached[seq_id])
+            end = min(sequence.prefill_end, start + rows, sequence.next_position + logit_rows)
             if end > start:
-                wanted = max(end - answer.wanted, 0)
-                spans.append(_Span(answer, sequence, answer.ids[start:end], 0, wanted, True))
-                rows, logit_rows = rows - (end - start), logit_rows - wanted
-        return spans
+                needed = max(end - sequence.next_position, 0)
+                chunks.append(_Chunk(sequence, seq_id, sequence.ids[start:end], 0, needed, True))
+                rows, logit_rows = rows - (end - start), logit_rows - needed
+        return chunks
 
-    def _execute(self, spans: list[_Span]) -> None:
+    def _execute(self, chunks: list[_Chunk]) -> None:
         tokens: list[int] = []
         positions: list[int] = []
-        sequences: list[int] = []
+        seq_ids: list[int] = []
         wanted: list[int] = []
-        for span in spans:
-            start = len(self._prefixes.held[span.sequence])
-            tokens += span.tokens
-            positions += range(start, start + len(span.tokens))
-            sequences += [span.sequence] * len(span.tokens)
-            wanted += range(len(tokens) - span.wanted, len(tokens))
+        for chunk in chunks:
+            start = len(self._prefixes.tokens[chunk.seq_id])
+            tokens += chunk.tokens
+            positions += range(start, start + len(chunk.tokens))
+            seq_ids += [chunk.seq_id] * len(chunk.tokens)
+            wanted += range(len(tokens) - chunk.logit_rows, len(tokens))
         if len(wanted) > len(self._logits):
-            self._grow_logits(max(len(wanted), min(2 * len(self._logits), _LOGIT_ROWS)))
-        self._workspace.fill(tokens, positions, sequences, wanted)
-        self._run(len(tokens), sum(positions) // len(tokens) + 1, len(wanted))
-
-    def _run(self, rows: int, depth: int, wanted: int) -> None:
-        """`depth` is how many positions a row attends to, on average."""
-        if self.replanner:
-            # Batches of one kind cost about the same: a prompt's rows within 8, a depth within 64.
-            self.swap(self.replanner.begin((rows if rows <= 32 else rows | 7, wanted, depth // 64)))
-        try:
-            self._workspace.use(self.plan.program_for(rows))
-        except OutOfMemoryError as error:
-            if not self.replanner or self.plan is self.replanner.plan:
-                raise
-            self.replanner.abandon(error)
-            self.swap(self.replanner.plan)
-            self._workspace.use(self.plan.program_for(rows))
-        run = self._workspace.run
-        if self.profiler:
-            self.profiler.execute(run, rows, depth)
-        else:
-            if run.timings:
-                run.profile(None)
-            run.execute(rows)
-        if self.replanner:
-            self.replanner.end()
+            self._grow_logits(max(len(wanted), min(2 * len(self._logits), _MOST_PREFILL_LOGITS)))
+        self._workspace.set_batch(tokens, positions, seq_ids, wanted)
+        self.runner.execute(self._workspace, len(tokens), sum(positions) // len(tokens) + 1, len(wanted))
 
     def _grow_logits(self, rows: int) -> None:
         width = self._vocabulary
         buffer = memoryview(array("f", [0]) * (rows * width))
-        self._logits = []  # or Ctrl-C here would leave rows that are no longer written
+        self._logits = []  # or a Ctrl-C after the next line would leave views of the old buffer in use
         self._workspace.write_logits_to(buffer)
         self._logits = [buffer[row * width : (row + 1) * width] for row in range(rows)]
 
-    def _take(self, span: _Span, first: int) -> int:
-        """Hands an answer its logits, up to the first wrong guess. Returns how many of its rows hold."""
-        answer, held = span.answer, self._prefixes.held[span.sequence]
-        kept = len(span.tokens) - span.wanted
+    def _advance(self, chunk: _Chunk, first_row: int) -> int:
+        """Gives a sequence its logits, until it rejects a draft token. Returns how many rows are valid."""
+        sequence, cached = chunk.sequence, self._prefixes.tokens[chunk.seq_id]
+        valid = len(chunk.tokens) - chunk.logit_rows
         try:
-            for row in self._logits[first : first + span.wanted]:
-                kept += 1
-                token = answer.take(row, self._sampler)
-                if kept == len(span.tokens) or token != span.tokens[kept] or answer.is_over:
+            for row in self._logits[first_row : first_row + chunk.logit_rows]:
+                valid += 1
+                token = sequence.advance(row, self._sampler)
+                if valid == len(chunk.tokens) or token != chunk.tokens[valid] or sequence.is_finished:
                     break
         except Error as error:
-            answer.error = error
-        held += span.tokens[:kept]
-        if kept < len(span.tokens):
-            self._prefixes.cut(span.sequence, len(held))
-        if span.guesses:
-            answer.usage.guessed += span.guesses
-            answer.usage.guessed_right += kept - 1
-        return kept
+            sequence.error = error
+        cached += chunk.tokens[:valid]
+        if valid < len(chunk.tokens):
+            self._prefixes.unreserve(chunk.seq_id)
+        if chunk.drafted:
+            sequence.usage.drafted += chunk.drafted
+            sequence.usage.accepted += valid - 1
+        return valid

@@ -1,9 +1,17 @@
-"""How likely a model finds given continuations."""
+"""How likely a model finds given continuations of a prompt."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from fatsimd.llm.generate.sequence import Answer
+from fatsimd._errors import ArgumentError
+from fatsimd.llm.generate.engine import Engine, Text
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prefix_cache import common_length
+from fatsimd.llm.generate.prompts import Prompt
+from fatsimd.llm.generate.sequence import Sequence
+
+_SLOTS = 16  # continuations that are scored together
 
 
 @dataclass(frozen=True)
@@ -14,8 +22,34 @@ class Score:
     is_greedy: bool  # every token was the likeliest
 
 
-def score_of(answer: Answer) -> Score:
-    scored = answer.result().prompt_logprobs or []
+def score(engine: Engine, prompt: Text | Prompt, continuations: Iterable[Text]) -> list[Score]:
+    if isinstance(continuations, str | bytes) or not isinstance(continuations, Iterable):
+        raise ArgumentError(f"the continuations are {continuations!r:.60}; give a list of them")
+    start, options = engine.checked_prompt(prompt).ids, Options(max_tokens=0, prompt_logprobs=1)
+    indices: dict[Sequence, int] = {}
+
+    def joined(text: Text) -> list[int]:
+        if not isinstance(text, str):
+            return start + engine.checked_ids(text)
+        # Tokenizing both together may change even the first token, and that one has no probability.
+        if isinstance(prompt, str) and common_length(
+            start, ids := engine.tokenizer.prompt_ids(prompt + text)
+        ):
+            return ids
+        return start + engine.tokenizer.tokenize(text)
+
+    def sequences() -> Iterator[Sequence]:
+        for index, ids in enumerate(map(joined, continuations)):
+            sequence = engine.sequence(ids, options, common_length(start, ids))
+            indices[sequence] = index
+            yield sequence
+
+    scores = {indices.pop(each): _score_of(each) for each in engine.scheduler(_SLOTS).run(sequences())}
+    return [scores[index] for index in range(len(scores))]
+
+
+def _score_of(sequence: Sequence) -> Score:
+    scored = sequence.result().prompt_logprobs or []
     logprobs = [entry.logprob for entry in scored]
     is_greedy = all(entry.top[0][0] == entry.token for entry in scored)
     return Score(math.fsum(logprobs), [entry.token for entry in scored], logprobs, is_greedy)

@@ -1,13 +1,11 @@
-"""What making one answer took, for its receipt."""
+"""The tokens, time and kernels that one sequence took, for its receipt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from fatsimd.core.receipt import Spent, make_receipt, unknown
-
-Report = dict[str, Any]  # of a run
-_COUNTERS = {"calls", "nanoseconds"}
+from fatsimd.llm.graph.reports import Snapshot, since
 
 
 @dataclass
@@ -34,53 +32,26 @@ class Phase:
 
 @dataclass
 class Usage:
-    prompt: Phase = field(default_factory=Phase)
-    generation: Phase = field(default_factory=Phase)
+    prefill: Phase = field(default_factory=Phase)
+    decode: Phase = field(default_factory=Phase)
     cached_tokens: int = 0  # of the prompt
-    guessed: int = 0
-    guessed_right: int = 0
-    batched_with: int = 0  # the most other answers in one of its batches
+    drafted: int = 0  # tokens
+    accepted: int = 0  # of those
+    batched_with: int = 0  # the most other sequences in one of its batches
     kv_cache_bytes: int = 0
-    # The runs' counters, which others share, when it began and when it ended. No `before` means zeros.
-    before: Sequence[Report] = ()
-    after: Sequence[Report] = ()
-    replanning: dict[str, Any] | None = None  # as it stood at the end, if there is any
+    # The kernels' counters, which all sequences share, at its start and its end. No `before` means zeros.
+    before: Sequence[Snapshot] = ()
+    after: Sequence[Snapshot] = ()
+    replanning: dict[str, Any] | None = None  # the receipt's section, if a re-planning runner has left one
 
     def describe(self) -> dict[str, Any]:
-        earlier = {_key(line): line for report in self.before for line in report["kernels"]}
-        reports = [report | {"kernels": _since(earlier, report["kernels"])} for report in self.after]
-        spent = Spent(self.prompt.wall + self.generation.wall, self.prompt.cpu + self.generation.cpu)
+        reports = since((read() for read in self.before), (read() for read in self.after))
+        spent = Spent(self.prefill.wall + self.decode.wall, self.prefill.cpu + self.decode.cpu)
+        drafts = {"guessed_tokens": self.drafted, "right_guesses": self.accepted}
         return make_receipt(reports, spent) | {
             **({"replanning": self.replanning} if self.replanning else {}),
             "kv_cache_bytes": self.kv_cache_bytes,
             "batched_with": self.batched_with,
-            "prompt": self.prompt.describe() | {"cached_tokens": self.cached_tokens},
-            "generation": self.generation.describe()
-            | {"guessed_tokens": self.guessed, "right_guesses": self.guessed_right},
+            "prompt": self.prefill.describe() | {"cached_tokens": self.cached_tokens},
+            "generation": self.decode.describe() | drafts,
         }
-
-
-def summed(reports: Sequence[Report]) -> Report:
-    """The reports of runs that took turns at one job, as one."""
-    if len(reports) == 1:
-        return reports[0]
-    lines: dict[tuple[str, ...], Report] = {}
-    for line in (line for report in reports for line in report["kernels"]):
-        earlier = lines.get(_key(line), {})
-        lines[_key(line)] = line | {
-            name: line[name] + earlier.get(name, 0) for name in _COUNTERS & line.keys()
-        }
-    return max(reports, key=lambda report: report["batch"]) | {"kernels": list(lines.values())}
-
-
-def _key(line: Report) -> tuple[str, ...]:
-    return line["shape"], line["requested"], line["effective"], line["reason"]
-
-
-def _since(earlier: dict[tuple[str, ...], Report], lines: list[Report]) -> list[Report]:
-    counted = (
-        line
-        | {name: line[name] - earlier.get(_key(line), {}).get(name, 0) for name in _COUNTERS & line.keys()}
-        for line in lines
-    )
-    return [line for line in counted if line["calls"] > 0]

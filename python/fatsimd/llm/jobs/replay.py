@@ -6,11 +6,11 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError, FileError, UnsupportedError
 from fatsimd.core.receipt import SCHEMA
+from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.options import checked_options
-from fatsimd.llm.generate.prompts import Prompt, text_prompt
+from fatsimd.llm.generate.prompts import Prompt, chat_prompt
 from fatsimd.llm.generate.results import Generation
-from fatsimd.llm.load import load
-from fatsimd.llm.model import Model
+from fatsimd.llm.load import load_engine
 
 _NEEDED: dict[str, dict[str, type]] = {
     "model": {"reference": str, "context": int, "kv_cache": str},
@@ -71,8 +71,8 @@ def replay(
             "or make receipts with --record-prompt"
         )
     location = model or facts["reference"]
-    loaded = load(location, facts.get("quant"), threads, facts["context"], kv_cache=facts["kv_cache"])
-    generation = loaded.generate(_prompt(loaded, recorded, prompt), **receipt["sampling"])
+    engine = load_engine(location, facts.get("quant"), threads, facts["context"], facts["kv_cache"])
+    generation = engine.generate(_prompt(engine, recorded, prompt), checked_options(receipt["sampling"]))
 
     def compare(what: str, path: tuple[str, ...]) -> Difference | None:
         then: Any = receipt
@@ -85,15 +85,15 @@ def replay(
     return Replay(generation, inputs, compare("the output", ("output", "digest")))
 
 
-def _prompt(model: Model, recorded: Mapping[str, Any], given: Any) -> Prompt:
+def _prompt(engine: Engine, recorded: Mapping[str, Any], given: Any) -> Prompt:
     kind = recorded["kind"]
     if given is None:
         given = recorded if kind == "chat" else recorded.get("text", recorded["ids"])
     if kind != "chat":
-        return text_prompt(model.tokenizer, given) if isinstance(given, str) else model._prompt(given)
+        return engine.checked_prompt(given)
     if isinstance(given, str):
         given = [{"role": "user", "content": given}]
     body = given if isinstance(given, Mapping) else {"messages": given}
-    return model.chat_prompt(
-        body.get("messages", []), date=recorded.get("date"), variables=body.get("variables")
+    return chat_prompt(
+        engine.tokenizer, body.get("messages", []), recorded.get("date"), body.get("variables")
     )

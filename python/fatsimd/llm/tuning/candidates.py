@@ -6,15 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from fatsimd import _native
-from fatsimd.llm.graph.network import PlanSet
-from fatsimd.llm.model import Model
+from fatsimd._errors import OutOfMemoryError
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.graph.network import PlanSet, Workspace
 from fatsimd.llm.tuning.demand import Demand, demands
+from fatsimd.llm.tuning.profiler import ProfilingRunner
 from fatsimd.llm.tuning.tuner import stored_tuning, untuned
 from fatsimd.tuning.profiles.drift import shape_drift
 from fatsimd.tuning.profiles.profile import Profile
-from fatsimd.tuning.profiles.recorder import Recorder
 from fatsimd.tuning.profiles.replanner import Candidate, Replanner
 from fatsimd.tuning.settings import Setting, Settings, Shape, settings_for, shape_of
+from fatsimd.tuning.store import describe
 
 _WORTH_A_TEST = 0.1  # of the time
 # Values on either side of the library's own.
@@ -25,29 +28,61 @@ _KNOBS: dict[Shape, list[tuple[str, int]]] = {
 }
 
 
-def replanner(model: Model, recorder: Recorder, **options: Any) -> Replanner[PlanSet]:
-    """For a batcher whose profiler feeds `recorder`. The options are Replanner's."""
-    propose = functools.partial(_candidates, model)
-    # No condition of a model bears on its plan.
-    return Replanner(model._plan, recorder.profile, propose, distance=shape_drift, **options)
+class ReplanningRunner(ProfilingRunner):
+    """Tests other plans on the batches of one scheduler. `plans` are those that ran the latest batch."""
+
+    def __init__(self, engine: Engine, **options: Any) -> None:
+        """The options are Replanner's."""
+        super().__init__(engine, sampled=True)
+        propose = functools.partial(_candidates, engine)
+        # No condition of a model bears on its plan.
+        self.replanner: Replanner[PlanSet] = Replanner(
+            engine.plans, self.recorder.profile, propose, distance=shape_drift, **options
+        )
+
+    def execute(self, workspace: Workspace, rows: int, depth: int, logit_rows: int) -> None:
+        # Batches of one kind cost about the same: a prompt's rows within 8, a depth within 64.
+        plans = self.replanner.begin((rows if rows <= 32 else rows | 7, logit_rows, depth // 64))
+        try:
+            self._use(workspace, plans, rows)
+        except OutOfMemoryError as error:
+            if plans is self.replanner.plan:
+                raise
+            self.replanner.abandon(error)
+            self._use(workspace, self.replanner.plan, rows)
+        self.stopwatch.execute(workspace.run, rows, depth)
+        self.replanner.end()
+
+    def on_finish(self, sequence: Sequence) -> None:
+        super().on_finish(sequence)
+        choices = describe(self.replanner.plan.tuning)
+        sequence.usage.replanning = self.replanner.receipt() | {"choices": choices}
+
+    def _use(self, workspace: Workspace, plans: PlanSet, rows: int) -> None:
+        if (
+            plans is not self.plans
+        ):  # the runs of the previous plans stay, since a test alternates between two
+            workspace.keep_only((self.plans.main, self.plans.few, plans.main, plans.few))
+            self.plans = plans
+        workspace.use(plans.for_rows(rows))
 
 
-def _candidates(model: Model, profile: Profile) -> Iterator[Candidate]:
+def _candidates(engine: Engine, profile: Profile) -> Iterator[Candidate]:
     """The smallest batches first, since their tests are over soonest."""
     for shape, demand in reversed(demands(profile).items()):
         if demand.share >= _WORTH_A_TEST:
-            yield from _candidates_for(model, shape, demand)
+            yield from _candidates_for(engine, shape, demand)
 
 
-def _candidates_for(model: Model, shape: Shape, demand: Demand) -> Iterator[Candidate]:
-    network, threads = model._network, model._network.threads or _native.info()["threads"]
+def _candidates_for(engine: Engine, shape: Shape, demand: Demand) -> Iterator[Candidate]:
+    network, threads = engine.network, engine.network.threads or _native.info()["threads"]
 
     def with_settings(plan: PlanSet, settings: Settings) -> PlanSet | None:
         if _changes(settings) == _changes(settings_for(plan.tuning, shape)):
             return None
         # Batches of a few rows must not follow a change that was only tested on prompts.
         tuning = {**plan.tuning, "few": settings_for(plan.tuning, "few"), shape: settings}
-        return network.plan(plan.program.handle.max_rows, tuning)
+        return network.plans(tuning)
 
     def concerns(kind: tuple[int, ...]) -> bool:
         return shape_of(kind[0]) == shape
@@ -64,9 +99,9 @@ def _candidates_for(model: Model, shape: Shape, demand: Demand) -> Iterator[Cand
 
         return Candidate(f"{name} ({shape})", build, concerns)
 
-    defaults = settings_for(untuned(model), shape)
+    defaults = settings_for(untuned(engine), shape)
     yield replacing("the defaults", defaults)
-    if _changes(tuned := settings_for(stored_tuning(model), shape)) != _changes(defaults):
+    if _changes(tuned := settings_for(stored_tuning(engine), shape)) != _changes(defaults):
         yield replacing("the stored tuning", tuned)
     yield changing("threads by measured cost", "threads", demand.threads_by_cost(network, threads))
     products = [site for site in demand.sites if site.startswith("matmul")]

@@ -24,7 +24,7 @@ def describe_plan(network: Network, plan: PlanSet) -> dict[str, Any]:
 
     return {
         "threads": network.threads or info["threads"],
-        "batch": plan.program.handle.max_rows,
+        "batch": network.batch,
         "operations": [
             {
                 "site": site,

@@ -1,7 +1,13 @@
-"""What a batcher tells a profile."""
+"""Records a profile of a scheduler's batches."""
 
-from fatsimd.llm.generate.sequence import Answer
-from fatsimd.llm.graph.network import Network
+import contextlib
+from collections.abc import Iterator
+
+from fatsimd._errors import ArgumentError
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.runner import Runner
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.graph.network import Workspace
 from fatsimd.llm.tuning.demand import AXES
 from fatsimd.tuning.profiles.files import subject_of
 from fatsimd.tuning.profiles.profile import Sizes, bucket
@@ -16,18 +22,33 @@ def _rounded(sizes: Sizes) -> Sizes:
     return bucket(rows), bucket(max(depth, _LEAST_DEPTH))
 
 
-class Profiler:
-    """Any number of batchers of one network may share it."""
+class ProfilingRunner(Runner):
+    """Any number of schedulers of one engine may share it."""
 
-    def __init__(self, name: str, network: Network, sampled: bool) -> None:
-        self.recorder = Recorder(subject_of(name), AXES)
-        # It takes a run, its rows and their depth.
-        self.execute = Stopwatch(self.recorder, network.graph.operations, _rounded, sampled).execute
+    def __init__(self, engine: Engine, sampled: bool) -> None:
+        super().__init__(engine.plans)
+        self.recorder = Recorder(subject_of(engine.checkpoint.name), AXES)
+        self.stopwatch = Stopwatch(self.recorder, engine.network.graph.operations, _rounded, sampled)
 
-    def count(self, answer: Answer) -> None:
-        """Once it is over."""
-        usage, condition = answer.usage, self.recorder.condition
+    def execute(self, workspace: Workspace, rows: int, depth: int, logit_rows: int) -> None:
+        workspace.use(self.plans.for_rows(rows))
+        self.stopwatch.execute(workspace.run, rows, depth)
+
+    def on_finish(self, sequence: Sequence) -> None:
+        usage, condition = sequence.usage, self.recorder.condition
         condition("an answer finds a cached prefix", int(usage.cached_tokens > 0))
         condition("an answer shares a batch", int(usage.batched_with > 0))
-        condition("a prompt's token is cached", usage.cached_tokens, len(answer.request.prompt.ids))
-        condition("a guessed token is right", usage.guessed_right, usage.guessed)
+        condition("a prompt's token is cached", usage.cached_tokens, len(sequence.prompt.ids))
+        condition("a guessed token is right", usage.accepted, usage.drafted)
+
+
+@contextlib.contextmanager
+def profiling(engine: Engine, sampled: bool = False) -> Iterator[Recorder]:
+    """Records the engine's work that begins within the block."""
+    if isinstance(plain := engine.runner, ProfilingRunner):
+        raise ArgumentError("this model is already being profiled; leave that `with` block first")
+    engine.runner = runner = ProfilingRunner(engine, sampled)
+    try:
+        yield runner.recorder
+    finally:
+        engine.runner = plain

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from fatsimd.core.checks import real
-from fatsimd.llm.model import Model
+from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.tuning.demand import demands
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import first_use, store
@@ -29,7 +29,7 @@ def checked_budget(budget: float) -> float:
 
 
 def tune(
-    model: Model,
+    engine: Engine,
     budget: float = BUDGET,
     *,
     profile: Profile | None = None,
@@ -44,14 +44,14 @@ def tune(
     weights = {shape: max(demand.share, _LEAST_SHARE) for shape, demand in seen.items()} or _SHARES
     shares = {shape: weight / sum(weights.values()) for shape, weight in weights.items()}
     budget, meter = checked_budget(budget), instruments or Instruments()
-    start, found = meter.timer(), _look_up(model)
+    start, found = meter.timer(), _look_up(engine)
     kernels = Kernels(functools.partial(store.ban, found.key))
     # What is stored replaces the check at first use, so it must start from that check's choices.
-    incumbent = stored_tuning(model)
+    incumbent = stored_tuning(engine)
     outcomes: dict[Shape, Outcome] = {}
     for shape, end in zip(shares, accumulate(shares.values()), strict=True):
         outcomes[shape] = search(
-            workload(model._network, shape, seen.get(shape)),
+            workload(engine.network, shape, seen.get(shape)),
             settings_for(incumbent, shape),
             start + end * budget,
             kernels,
@@ -63,7 +63,7 @@ def tune(
     return {
         "schema": 1,
         "key": str(found.key),
-        "stored": store.save(found.key, subject_of(model._checkpoint.name), tuning, budget, rejected),
+        "stored": store.save(found.key, subject_of(engine.checkpoint.name), tuning, budget, rejected),
         "budget_seconds": budget,
         "spent_seconds": meter.timer() - start,
         "profile": {
@@ -84,14 +84,14 @@ def tune(
     }
 
 
-def adopt(model: Model, tuning: Tuning) -> bool:
+def adopt(engine: Engine, tuning: Tuning) -> bool:
     """Stores settings without measuring them, as a drill of `rollback` needs. Returns whether it could."""
-    return store.save(_look_up(model).key, subject_of(model._checkpoint.name), tuning, 0, [])
+    return store.save(_look_up(engine).key, subject_of(engine.checkpoint.name), tuning, 0, [])
 
 
-def in_force(model: Model) -> dict[str, Any]:
+def in_force(engine: Engine) -> dict[str, Any]:
     """The "tuning" section of the receipt, as loading the model again would make it."""
-    return _look_up(model).receipt
+    return _look_up(engine).receipt
 
 
 def rollback(model: str | os.PathLike[str] | None = None) -> str | None:
@@ -102,18 +102,16 @@ def rollback(model: str | os.PathLike[str] | None = None) -> str | None:
     return store.roll_back(None if model is None else subject_of(model))
 
 
-def stored_tuning(model: Model) -> Tuning:
+def stored_tuning(engine: Engine) -> Tuning:
     """What loading the model again would run."""
-    found = _look_up(model)
-    return found.tuning if found.receipt["status"] == "hit" else untuned(model)
+    found = _look_up(engine)
+    return found.tuning if found.receipt["status"] == "hit" else untuned(engine)
 
 
-def untuned(model: Model) -> Tuning:
-    operations = model._network.graph.operations
+def untuned(engine: Engine) -> Tuning:
+    operations = engine.network.graph.operations
     return first_use.check(operation.site for operation in operations).tuning(operations)
 
 
-def _look_up(model: Model) -> store.Found:
-    return store.look_up(
-        model._network.graph.operations, model._program.handle.max_rows, model._network.threads
-    )
+def _look_up(engine: Engine) -> store.Found:
+    return store.look_up(engine.network.graph.operations, engine.network.batch, engine.network.threads)

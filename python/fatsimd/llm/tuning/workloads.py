@@ -10,8 +10,7 @@ from typing import Any
 from fatsimd import _native
 from fatsimd.core import synthetic
 from fatsimd.core.planner import WORD, Choices, Operation, Value, external, make_plan
-from fatsimd.llm.graph.network import Network, Workspace
-from fatsimd.llm.model import BATCH
+from fatsimd.llm.graph.causal import CausalNetwork, CausalWorkspace
 from fatsimd.llm.tuning.demand import Demand
 from fatsimd.tuning.ab_timer import Trial
 from fatsimd.tuning.search import Workload
@@ -23,9 +22,9 @@ _NEGLIGIBLE = 0.01  # of the measured time
 _LEAST_PRODUCTS = 1 << 28  # multiply-adds in a site's trial for prompts: some milliseconds
 
 
-def workload(network: Network, shape: Shape, seen: Demand | None = None) -> Workload:
+def workload(network: CausalNetwork, shape: Shape, seen: Demand | None = None) -> Workload:
     """Unless other work was `seen`, a prompt is one whole batch, and generation is a token after it."""
-    info, batch = _native.info(), min(BATCH, network.context)
+    info, batch = _native.info(), network.batch
     rows = min(seen.rows, batch) if seen else 1 if shape == "vector" else batch
     depth = batch
     if seen:  # whose depth is that of a prompt's middle row
@@ -86,15 +85,15 @@ def _picks(operation: Operation, rows: int) -> "array[int]":
 
 
 def _whole(
-    network: Network, shape: Shape, cache: _native.Cache, depth: int, rows: int, settings: Settings
+    network: CausalNetwork, shape: Shape, cache: _native.Cache, depth: int, rows: int, settings: Settings
 ) -> Trial:
     """Both sides of a duel use the same cache. Each writes its rows' positions before it reads them."""
-    workspace = Workspace(network, network.program(rows, _choices(shape, settings)), cache)
+    workspace = CausalWorkspace(network, network.plan(rows, _choices(shape, settings)), cache)
     wanted = range(rows) if shape == "few" else [rows - 1]
-    logits = array("f", bytes(WORD * len(wanted) * network.logits.width))
+    logits = array("f", bytes(WORD * len(wanted) * network.vocabulary))
     workspace.write_logits_to(logits)
-    ids = random.Random(0).choices(range(network.logits.width), k=rows)
-    workspace.fill(ids, *_where(shape, depth, rows), wanted)
+    ids = random.Random(0).choices(range(network.vocabulary), k=rows)
+    workspace.set_batch(ids, *_where(shape, depth, rows), wanted)
     return Trial(functools.partial(workspace.run.execute, rows), logits)
 
 
@@ -107,7 +106,7 @@ def _where(shape: Shape, depth: int, rows: int) -> tuple[Sequence[int], Sequence
     return ([depth - 1] * rows, range(rows)) if shape == "few" else (range(depth - rows, depth), [0] * rows)
 
 
-def _filled_cache(network: Network, depth: int, sequences: int) -> _native.Cache:
+def _filled_cache(network: CausalNetwork, depth: int, sequences: int) -> _native.Cache:
     """The sequences share all but their last page, so many take no more memory than one."""
     cache = network.cache(sequences)
     cache.resize(0, depth)
@@ -121,7 +120,7 @@ def _filled_cache(network: Network, depth: int, sequences: int) -> _native.Cache
 
 
 def _alone(
-    network: Network,
+    network: CausalNetwork,
     operations: Sequence[Operation],
     choices: Choices,
     cache: _native.Cache,

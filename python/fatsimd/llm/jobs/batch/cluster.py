@@ -12,11 +12,11 @@ from itertools import islice
 from typing import Any
 
 from fatsimd._errors import ArgumentError, Error, StoppedError, UnsupportedError
+from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.jobs.batch.records import Job, Lines
 from fatsimd.llm.jobs.batch.requests import Request
 from fatsimd.llm.jobs.batch.worker import versions
-from fatsimd.llm.model import Model
-from fatsimd.llm.references import reference_of
+from fatsimd.llm.load import reference_of
 
 try:
     import distributed
@@ -54,9 +54,11 @@ class Cluster:
     def __init__(self, address: str, client: Any) -> None:
         self._address, self._client = address, client
 
-    def answer_all(self, model: Model, job: Job, requests: Iterator[Request], count: int) -> Iterator[Lines]:
+    def answer_all(
+        self, engine: Engine, job: Job, requests: Iterator[Request], count: int
+    ) -> Iterator[Lines]:
         """Dask runs a dead worker's chunks again elsewhere, and they give the same bytes there."""
-        reference, task, needed = reference_of(model), _task(), versions()
+        reference, task, needed = reference_of(engine), _task(), versions()
 
         def submit(chunk: list[Request], **placement: Any) -> Any:
             payload = pickle.dumps((reference, job, chunk))

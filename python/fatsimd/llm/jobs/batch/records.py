@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from fatsimd import _native
 from fatsimd._errors import Error
+from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompts import digest_of
 from fatsimd.llm.generate.results import Generation, output_digest
 from fatsimd.llm.jobs.batch.requests import Request
-from fatsimd.llm.model import Model
-from fatsimd.llm.references import reference_of
+from fatsimd.llm.load import reference_of
 
 SCHEMA = 1
 
@@ -32,8 +32,8 @@ class Lines(NamedTuple):
     error: str | None
 
 
-def describe_model(model: Model) -> dict[str, Any]:
-    reference = reference_of(model)._asdict()
+def describe_model(engine: Engine) -> dict[str, Any]:
+    reference = reference_of(engine)._asdict()
     described = {name: reference[name] for name in ("digest", "quant", "kv_cache", "context")}
     return described | {"numerics": _native.info()["build"]["numerics"]}
 
@@ -63,9 +63,9 @@ def answer_lines(request: Request, job: Job, generation: Generation, prompt: lis
     return Lines(_line(request, job, answer, digests), kept, None)
 
 
-def error_lines(request: Request, job: Job, error: Error, model: Model) -> Lines:
+def error_lines(request: Request, job: Job, error: Error, engine: Engine) -> Lines:
     # How the model was named differs from machine to machine.
-    message = str(error).removeprefix(f"{model.tokenizer._vocabulary.name}: ")
+    message = str(error).removeprefix(f"{engine.tokenizer._vocabulary.name}: ")
     return Lines(_line(request, job, {"error": message}, {}), None, message)
 
 

@@ -6,7 +6,7 @@ import threading
 from fatsimd import _native
 from fatsimd._errors import Error
 from fatsimd.llm.jobs.batch.answering import answer_all
-from fatsimd.llm.references import load_reference
+from fatsimd.llm.load import load_referenced
 
 # One batch on all of a worker's threads reads the weights once for each step; a batch on each thread would
 # read them many times, and need as many KV caches.
@@ -26,7 +26,7 @@ def answer_chunk(client_versions: str, chunk: bytes, threads: int) -> bytes | st
         reference, job, requests = pickle.loads(chunk)
         threads = reference.threads or min(threads, _native.info()["threads"])
         with _ONE_AT_A_TIME:
-            model = load_reference(reference._replace(threads=threads))
-            return pickle.dumps(list(answer_all(model, job, requests)))
+            engine = load_referenced(reference._replace(threads=threads))
+            return pickle.dumps(list(answer_all(engine, job, requests)))
     except (Error, OSError, MemoryError) as error:
         return f"failed: {str(error) or 'not enough memory'}"

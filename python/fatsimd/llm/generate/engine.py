@@ -1,0 +1,117 @@
+"""A loaded model, as the package itself uses it. `fatsimd.Model` is its public face."""
+
+import contextlib
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+from fatsimd._errors import ArgumentError
+from fatsimd.core.checks import whole
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prompts import Prompt, checked_ids, text_prompt
+from fatsimd.llm.generate.results import Generation
+from fatsimd.llm.generate.runner import Runner
+from fatsimd.llm.generate.scheduler import Scheduler
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.graph.causal import CausalNetwork, CausalWorkspace
+from fatsimd.llm.tokenizer.load import tokenizer_of
+from fatsimd.llm.tokenizer.tokenizer import Tokenizer
+from fatsimd.llm.weights.identity import Identity
+from fatsimd.tuning.settings import Tuning, choices_of
+
+Text = str | Iterable[SupportsIndex]
+
+
+class Engine:
+    """Threads may share it. Each scheduler that it makes has a KV cache of its own."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, network: CausalNetwork, identity: Identity, tuning: Tuning
+    ) -> None:
+        self.checkpoint, self.network, self.identity = checkpoint, network, identity
+        self.plans = network.plans(tuning)
+        self.runner = Runner(self.plans)  # for work that begins now; profiling replaces it for a while
+        self.provenance: dict[str, Any] = {}  # the sections of a receipt that say how it was loaded
+        self._idle: list[Scheduler] = []  # at most one, which `stream` keeps between calls
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return tokenizer_of(self.checkpoint)
+
+    def scheduler(self, slots: int, kept: int = 0, memory: int = 0) -> Scheduler:
+        return Scheduler(self.network, self.runner, slots, kept, memory)
+
+    def sequence(self, prompt: Text | Prompt, options: Options, scored_from: int = 1) -> Sequence:
+        """Checks a request against this model, and makes it ready for a scheduler.
+
+        With the option `prompt_logprobs`, the prompt's tokens from `scored_from` on get log-probabilities.
+        """
+        checked = self.checked_prompt(prompt)
+        whole("a token id in logit_bias", max(options.logit_bias or [0]), 0, self.network.vocabulary - 1)
+        room = self.network.context - len(checked.ids)
+        limit = room if options.max_tokens is None else min(options.max_tokens, room)
+        # The function below must not refer to `self`, or every result would keep the weights alive.
+        identity, provenance, reference = self.identity, self.provenance, self.checkpoint.reference
+
+        def describe_model() -> dict[str, Any]:
+            return {"model": {"reference": reference, **identity.facts, **identity.digest}, **provenance}
+
+        scored_from = len(checked.ids) if options.prompt_logprobs is None else scored_from
+        return Sequence(checked, options, limit, scored_from, self.tokenizer, describe_model)
+
+    def checked_ids(self, ids: Iterable[SupportsIndex]) -> list[int]:
+        return checked_ids(ids, self.network.vocabulary, self.network.context)
+
+    def checked_prompt(self, given: Text | Prompt) -> Prompt:
+        given = text_prompt(self.tokenizer, given) if isinstance(given, str) else given
+        if isinstance(given, Prompt):
+            prompt = replace(given, ids=self.checked_ids(given.ids))
+        else:
+            prompt = Prompt(self.checked_ids(given))
+        if not prompt.ids:
+            raise ArgumentError("the prompt is empty; give at least one token")
+        return prompt
+
+    def generate(self, prompt: Text | Prompt, options: Options) -> Generation:
+        """Runs one sequence in a new KV cache, and keeps nothing."""
+        (sequence,) = self.scheduler(1).run([self.sequence(prompt, options)])
+        return sequence.result()
+
+    def stream(self, sequence: Sequence) -> Generator[str, None, Generation]:
+        """Runs one sequence, and yields its text as it comes. It stays cached for a chat's next turn."""
+        with self._borrowed_scheduler() as scheduler:
+            scheduler.add(sequence)
+            while scheduler.waiting or scheduler.running:
+                scheduler.step()
+                if text := sequence.next_delta().text:
+                    yield text
+        return sequence.result()
+
+    def write_logits(self, ids: list[int], rows: int, out: Any) -> None:
+        """Runs the ids from an empty context, `rows` at a time. `out` gets a row of logits for each."""
+        network, plan = self.network, self.plans.main
+        if rows > network.batch:
+            plan = network.plan(rows, choices_of(self.plans.tuning))
+        workspace = CausalWorkspace(network, plan, network.cache(1))
+        for start in range(0, len(ids), rows):
+            count = min(rows, len(ids) - start)
+            end = start + count
+            workspace.cache.resize(0, end)
+            workspace.write_logits_to(out[start:])
+            workspace.set_batch(ids[start:end], range(start, end), [0] * count, range(count))
+            workspace.run.execute(count)
+
+    @contextlib.contextmanager
+    def _borrowed_scheduler(self) -> Iterator[Scheduler]:
+        try:
+            scheduler = self._idle.pop()
+        except IndexError:  # this is the first call, or another call has it
+            scheduler = self.scheduler(1)
+        scheduler.runner = self.runner
+        try:
+            yield scheduler
+        finally:
+            scheduler.clear()
+            self._idle[:] = [scheduler]
