@@ -9,7 +9,10 @@ from typing import Any
 # By a module's name in a release: the names that pickles take from it, and the modules that have them now.
 _MOVED = {
     "core.profiling": {},
-    "core.profiling.profile": dict.fromkeys(("Profile", "Cost", "Rate", "Span"), "tuning.profiles.profile"),
+    "core.profiling.profile": {
+        "Profile": "tuning.profiles.profile",
+        **dict.fromkeys(("Cost", "Rate", "Span"), "tuning.profiles.tables"),
+    },
     "llm.generation": {"Generation": "llm.generate.results"},
     "llm.prompts": {"Prompt": "llm.generate.prompts"},
     "llm.references": {"Reference": "llm.load", "load_reference": "llm.model"},

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from fatsimd import _native
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.checks import thread_count, whole
 from fatsimd.core.machine import require_memory
@@ -41,7 +42,7 @@ def load_engine(
     recipe, thread_limit = None if quant is None else find_recipe(quant), thread_count(threads)
     if context is not None:
         context = whole("context", context, 1)
-    if str(kv_cache).lower() not in ("f16", "q8_0", "f32"):
+    if str(kv_cache).lower() not in _native.constants().kv_formats:
         raise ArgumentError(f'kv_cache is {kv_cache!r}; it must be "f16", "q8_0" or "f32"')
 
     checkpoint = open_checkpoint(model)

@@ -1,5 +1,6 @@
 """Arithmetic on the reports of runs, which count the calls and the time of each kernel."""
 
+import json
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,9 +13,9 @@ _COUNTERS = {"calls", "nanoseconds"}
 
 
 def snapshot(runs: Iterable[_native.Run], earlier: Sequence[Report] = ()) -> Snapshot:
-    """The sum of the runs' reports and `earlier`."""
-    reports = [run.report() for run in runs]
-    return lambda: summed([*earlier, *reports])
+    """The sum of the runs' reports and `earlier`. They are only parsed if it is read, which most are not."""
+    texts = [run.report_text() for run in runs]
+    return lambda: summed([*earlier, *map(json.loads, texts)])
 
 
 def summed(reports: Sequence[Report]) -> Report:

@@ -18,7 +18,7 @@ from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import Checkpoint, open_checkpoint
 from fatsimd.llm.files.gguf import Metadata
 from fatsimd.llm.files.gguf_writer import Entry, Setting, encode_setting, write_gguf
-from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.graph.causal import CausalGraph
 from fatsimd.llm.load import widening_notes
 from fatsimd.llm.tokenizer.from_folder import folder_vocabulary
 from fatsimd.llm.tokenizer.to_gguf import vocabulary_metadata, vocabulary_notes
@@ -44,7 +44,7 @@ def quantize_model(
     _check_destination(Path(out), checkpoint)
     architecture = architecture_of(checkpoint)
     weights = Outline(checkpoint, architecture.stored_name, recipe, architecture.layers)
-    architecture.forward(Graph("f16"), weights)  # names and checks every tensor
+    architecture.forward(CausalGraph("f16"), weights)  # names and checks every tensor
     weights.check_all_used()
     parts = [part for stack in weights.stacks for part in stack.parts]
     notes = widening_notes(weights) + _requantizing_notes(parts)
