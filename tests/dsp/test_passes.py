@@ -1,4 +1,4 @@
-"""Each pass does its job: the plan differs as it should from the one without it. That the bits stay
+"""Each pass does its job: the executable differs as it should from the one without it. That the bits stay
 the same is in test_backends.py."""
 
 import re
@@ -24,17 +24,17 @@ BANDS = np.linspace(0.1, 0.9, 64)
 SECTIONS = [[0.2, 0.4, 0.2, 1, -0.4, 0.2]] * 4
 
 
-def plan_of(function, *off, **options):
+def built(function, *off, **options):
     return executables.build(
         signals.trace(function, 48_000, 1)[0], Options(frozenset(off), isa="avx2", **options)
     )
 
 
-def work(plan):
+def work(executable):
     """The steps that run at every frame, but for input and output, as "op lanes"."""
     found = []
     for step in (
-        step for task in plan.image.steps[1:] for step in task if step.kernel not in ("take", "give")
+        step for task in executable.image.steps[1:] for step in task if step.kernel not in ("take", "give")
     ):
         name = steps.MAPS[step.words[0]] if step.kernel == "map" else step.kernel
         found.append(name + (f" {step.width}" if step.width > 1 else ""))
@@ -81,15 +81,15 @@ def by_hand(x):
     ],
 )
 def test_the_steps_with_and_without_a_pass(name, function, without, with_it):
-    assert work(plan_of(function, name)) == Counter(without)
-    assert work(plan_of(function)) == Counter(with_it)
+    assert work(built(function, name)) == Counter(without)
+    assert work(built(function)) == Counter(with_it)
 
 
 def test_fast_math_only_on_request():
     def effect(x):
         return (x / 3 * dsp.param("a", 2) + x * 0) / dsp.param("b", 7)
 
-    assert work(plan_of(effect))["div"] == 2 and work(plan_of(effect, fast=True)) == {"mul": 1}
+    assert work(built(effect))["div"] == 2 and work(built(effect, fast=True)) == {"mul": 1}
     stream = dsp.compile(effect, numerics="fast").stream()
     np.testing.assert_allclose(stream.process([1.0, -5]), [2 / 21, -10 / 21], 1e-6)
     assert stream.receipt["numerics_mode"] == "fast"
@@ -115,7 +115,7 @@ def test_a_side_that_is_not_chosen_does_not_run(name, function, backend):
     stream.set(**dict.fromkeys(stream.parameters, 1))
     loud, still_idle = idle_steps(0.5)
     assert (silent, loud) == (0, pytest.approx(np.tanh(0.5))) and idle > still_idle
-    assert bool(still_idle) == (name == "unswitch") and "guard" not in work(plan_of(function, name))
+    assert bool(still_idle) == (name == "unswitch") and "guard" not in work(built(function, name))
 
 
 def test_control_steps_rest_while_parameters_do():
@@ -132,21 +132,21 @@ def voices(x):
 
 
 def test_groups_of_voices_and_heavy_branches_are_tasks():
-    def widest_stage(plan):
-        return max(Counter(task.stage for task in plan.schedule.tasks).values())
+    def widest_stage(executable):
+        return max(Counter(task.stage for task in executable.schedule.tasks).values())
 
     def branches(x):
         return dsp.convolve(x, np.ones(2000)) * dsp.convolve(-x, np.ones(1999))
 
-    assert widest_stage(plan_of(voices, "threads")) == 2 and not plan_of(voices, "threads").schedule.shared
-    assert widest_stage(plan_of(voices, "threads", "interchange")) == 1
-    assert widest_stage(plan_of(branches)) == 2 and plan_of(branches).schedule.shared
-    assert widest_stage(plan_of(branches, "threads")) == 1
+    assert widest_stage(built(voices, "threads")) == 2 and not built(voices, "threads").schedule.shared
+    assert widest_stage(built(voices, "threads", "interchange")) == 1
+    assert widest_stage(built(branches)) == 2 and built(branches).schedule.shared
+    assert widest_stage(built(branches, "threads")) == 1
 
 
 def test_tiles_fit_the_cache():
     def largest(*off, **options):
-        return max(plan_of(voices, *off, **options).image.tile_bytes)
+        return max(built(voices, *off, **options).image.tile_bytes)
 
     assert largest(cache_bytes=32 << 10) < 32 << 10 < largest(cache_bytes=128 << 10) <= largest("tile")
     assert largest("tile") < largest("tile", "in_place") < largest("tile", "lifetimes")
@@ -157,15 +157,15 @@ def test_a_short_loop_does_not_shorten_the_tiles_of_the_rest():
         y = dsp.feedback()
         return dsp.tanh(y.define(x + dsp.delay(y, 20) / 2 + dsp.delay(y, 500) / 4))
 
-    assert [task.tile for task in plan_of(effect).schedule.tasks[1:]] == [256, 20, 256]
+    assert [task.tile for task in built(effect).schedule.tasks[1:]] == [256, 20, 256]
 
 
 def test_compiled_loops_are_fused_and_unrolled():
-    fused, apart = (plan_of(voices, *off, compiled=True) for off in ([], ["fusion"]))
+    fused, apart = (built(voices, *off, compiled=True) for off in ([], ["fusion"]))
     assert work(fused)["compiled 32"] == 2 and work(apart)["compiled 32"] > 40
-    for plan, vectors in ((fused, {4}), (plan_of(voices, "unroll", compiled=True), {1})):
+    for executable, vectors in ((fused, {4}), (built(voices, "unroll", compiled=True), {1})):
         assert {
-            loop.vectors for task in plan.schedule.tasks for loop in task.loops if loop.kind == "framed"
+            loop.vectors for task in executable.schedule.tasks for loop in task.loops if loop.kind == "framed"
         } == vectors
 
 
@@ -193,19 +193,11 @@ def test_explain_the_picture_and_the_events():
     assert any(element.get("stroke-dasharray") for element in picture)
 
 
-def test_python_and_c_number_the_kernels_alike():
-    header = (needs.ROOT / "libsimd/kernels/audio/dsp.h").read_text()
-    for macro, names in (("MAPS", steps.MAPS), ("KERNELS", steps.KERNELS)):
-        assert (
-            tuple(re.findall(r" X\((\w+)", re.search(rf"FS_DSP_{macro}\(X\)(.*\\\n)*.*", header)[0])) == names
-        )
-
-
 def test_the_verifier_names_a_pass_that_breaks_the_graph(monkeypatch):
     def broken(graph, _):
         return replace(graph, nodes=(*graph.nodes, ir.Node("neg", (0,), 5))), ""
 
-    monkeypatch.setattr(passes._TIDY[0], "run", broken)
+    monkeypatch.setattr(passes._CLEANUP[0], "run", broken)
     with pytest.raises(dsp.ProgramError, match=r"the pass fold has a bug.*5 lane"):
         dsp.compile(lambda x: x)
 

@@ -232,7 +232,7 @@ def test_a_program_can_be_pickled():
     needs.program("cc")
     program = dsp.compile(dsp.compile(lambda x: abs(x)).graph(), backend="c")
     copy = pickle.loads(pickle.dumps(program))
-    assert not copy._plans and copy.render([-2.0]).tolist() == [2]
+    assert not copy._executables and copy.render([-2.0]).tolist() == [2]
 
 
 @pytest.mark.parametrize(

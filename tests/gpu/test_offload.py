@@ -15,8 +15,8 @@ import host_cupy
 from fatsimd import cli, dsp, gpu
 from fatsimd.devtools.gpu import dsp as suite
 from fatsimd.dsp import batches
-from fatsimd.dsp.gpu import costs, dispatch, emitter, offload, pipelines
-from fatsimd.dsp.runtime.clips import make_job
+from fatsimd.dsp.gpu import costs, dispatch, emitter, offload, workers
+from fatsimd.dsp.runtime.clips import make_batch
 from fatsimd.gpu import calibration, selfcheck
 from fatsimd.gpu.calibration import Speeds
 from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
@@ -32,11 +32,11 @@ def effect(x):
 
 def rendered(backend="auto", **options):
     """Returns the receipt, once the audio has proved whole."""
-    batch = dsp.compile(effect, backend=backend, **options).render_batch(CLIPS, tail=5, params=PARAMS)
+    result = dsp.compile(effect, backend=backend, **options).render_batch(CLIPS, tail=5, params=PARAMS)
     plain = dsp.compile(effect, backend="vm")
-    for got, clip, params in zip(batch.audio, CLIPS, PARAMS, strict=True):
+    for got, clip, params in zip(result.audio, CLIPS, PARAMS, strict=True):
         assert got.tobytes() == plain.render(clip, tail=5, params=params).tobytes()
-    return json.loads(json.dumps(batch.receipt))
+    return json.loads(json.dumps(result.receipt))
 
 
 @pytest.fixture
@@ -47,11 +47,11 @@ def events():
 
 
 @pytest.fixture
-def tempting(monkeypatch):
+def fast_gpus(monkeypatch):
     """Two GPUs that any batch is worth sending to."""
     monkeypatch.setenv("FATSIMD_GPU", "cuda")
-    monkeypatch.setattr(batches, "WORTH_ASKING", 0)
-    monkeypatch.setattr(batches, "_cpu_seconds", lambda job, threads: 100.0)
+    monkeypatch.setattr(batches, "OFFLOAD_THRESHOLD", 0)
+    monkeypatch.setattr(costs, "cpu_seconds", lambda batch, threads: 100.0)
     monkeypatch.setattr(costs, "speeds", lambda device: H100._replace(byte=1e-4))
     return gpus.devices("cuda")
 
@@ -98,7 +98,7 @@ def test_an_array_in_many_parts_and_transfers(monkeypatch):
         assert got.tobytes() == dsp.compile(effect, backend="vm").render_batch(clips).audio.tobytes()
 
 
-def test_the_default_back_end_offloads_and_says_why(tempting):
+def test_the_default_back_end_offloads_and_says_why(fast_gpus):
     receipt = rendered()
     assert receipt["backend"] == "cuda" and receipt["offload"]["reason"] == "faster"
     assert (
@@ -107,7 +107,7 @@ def test_the_default_back_end_offloads_and_says_why(tempting):
     assert rendered("vm")["offload"]["devices"] == []
 
 
-def test_no_gain(tempting, monkeypatch, events):
+def test_no_gain(fast_gpus, monkeypatch, events):
     monkeypatch.undo()
     monkeypatch.setattr(batches, "may_offload", lambda *_: True)
     monkeypatch.setenv("FATSIMD_GPU", "cuda:0")
@@ -115,25 +115,25 @@ def test_no_gain(tempting, monkeypatch, events):
     assert receipt["backend"] == "vm" and receipt["offload"]["reason"] == "no_gain" and not events("fallback")
     monkeypatch.setattr(calibration, "_measured", {})
     monkeypatch.delattr(calibration, "_measure")
-    assert all(0 < seconds < 1 for seconds in calibration.speeds(tempting[0]))
+    assert all(0 < seconds < 1 for seconds in calibration.speeds(fast_gpus[0]))
 
 
-def test_the_forecast_follows_parallelism_latency_and_transfers(tempting, monkeypatch):
-    def forecast(function, clips, frames, devices=tempting[:1]):
-        plan = dsp.compile(function)._executable(2)
-        job = dataclasses.replace(make_job(plan, [], 0, None), lengths=[frames] * clips)
-        return costs.best_devices(job, offload.code_for(plan, job.lengths), devices)
+def test_the_forecast_follows_parallelism_latency_and_transfers(fast_gpus, monkeypatch):
+    def forecast(function, clips, frames, devices=fast_gpus[:1]):
+        executable = dsp.compile(function)._executable(2)
+        batch = dataclasses.replace(make_batch(executable, [], 0, None), lengths=[frames] * clips)
+        return costs.best_devices(batch, offload.code_for(executable, batch.lengths), devices)
 
     monkeypatch.setattr(costs, "speeds", lambda device: H100)
     one, many = (forecast(suite.reverb.effect, clips, (1 << 34) // clips)[1] for clips in (1, 4096))
     assert (one.bound, many.bound) == ("latency", "transfer") and one.seconds > 50 * many.seconds
     assert forecast(suite.convolution.effect, 1, 1 << 30)[1].latency == 0
-    assert len(forecast(effect, 4096, 1 << 20, tempting)[0]) == 2
+    assert len(forecast(effect, 4096, 1 << 20, fast_gpus)[0]) == 2
     monkeypatch.setattr(costs, "speeds", lambda device: H100._replace(byte=1e-10 if device.index else 1e-8))
-    assert forecast(effect, 4096, 1 << 20, tempting)[0] == tempting[1:]
+    assert forecast(effect, 4096, 1 << 20, fast_gpus)[0] == fast_gpus[1:]
 
 
-def test_a_cpu_device_is_no_gain(tempting, monkeypatch):
+def test_a_cpu_device_is_no_gain(fast_gpus, monkeypatch):
     monkeypatch.setenv("FATSIMD_GPU", "opencl")
     gpus.devices("opencl")
     assert "devices are CPUs" in rendered()["offload"]["note"]
@@ -155,13 +155,13 @@ FAILURES = {
     NoDeviceError: lambda patch: patch.setattr(gpu, "_discover", lambda api: "there is no working driver"),
     CompileError: lambda patch: patch.setattr(emitter, "_KERNELS", "#error refused\n"),
     DeviceMemoryError: lambda patch: patch.setattr(host_cupy, "MEMORY", 1000),
-    DeviceLostError: lambda patch: lose(patch, {0, 1}, after=20),
+    DeviceLostError: lambda patch: lose(patch, {0, 1}, after=8),
 }
 
 
 @pytest.mark.parametrize("error", FAILURES)
-def test_a_failure_falls_back_unless_insisted(error, tempting, monkeypatch, events):
-    assert not any(map(selfcheck.faults, tempting))
+def test_a_failure_falls_back_unless_the_back_end_was_named(error, fast_gpus, monkeypatch, events):
+    assert not any(map(selfcheck.faults, fast_gpus))
     FAILURES[error](monkeypatch)
     why = rendered()["offload"]
     assert why["reason"] == error.reason == events("fallback")[-1].details["reason"]
@@ -171,14 +171,14 @@ def test_a_failure_falls_back_unless_insisted(error, tempting, monkeypatch, even
         rendered("cuda")
 
 
-def test_another_device_takes_over(tempting, monkeypatch, events):
+def test_another_device_takes_over(fast_gpus, monkeypatch, events):
     lose(monkeypatch, {0}, after=3)
     why = rendered("cuda")["offload"]
     assert why["cpu_clips"] == 0 and "cudaError 719" in why["devices"][0]["failure"]
     assert "Another device" in events("fallback")[0].message
 
 
-def test_a_device_that_fails_the_self_check_needs_fast_numerics(tempting, monkeypatch):
+def test_a_device_that_fails_the_self_check_needs_fast_numerics(fast_gpus, monkeypatch):
     monkeypatch.setattr(selfcheck, "faults", lambda device: ["division differs"])
     assert "division differs" in rendered()["offload"]["note"]
     with pytest.raises(NoDeviceError, match='needs numerics="fast"'):
@@ -187,14 +187,14 @@ def test_a_device_that_fails_the_self_check_needs_fast_numerics(tempting, monkey
     assert (receipt["backend"], receipt["numerics_mode"]) == ("cuda", "fast")
 
 
-def test_group_sizes_are_tuned_once_and_change_no_bit(tempting, monkeypatch, events):
+def test_group_sizes_are_tuned_once_and_change_no_bit(fast_gpus, monkeypatch, events):
     def seconds(run):
         run()
         return abs(math.log2(run.args[0]) - 6) + 1
 
     monkeypatch.setenv("FATSIMD_GPU", "cuda:0")
     monkeypatch.setattr(dispatch, "TUNED_FROM", 0)
-    monkeypatch.setattr(pipelines, "_GROUP_SIZES", (32, 64, 128))
+    monkeypatch.setattr(workers, "_GROUP_SIZES", (32, 64, 128))
     monkeypatch.setattr(calibration, "best_seconds", seconds)
     for setting, size in ("off", 32), ("on", 64), ("on", 64):
         monkeypatch.setenv("FATSIMD_TUNE", setting)

@@ -40,8 +40,8 @@ def differing(api, seeds):
 
 
 def inexact_in_ptx(function, channels):
-    plan = dsp.compile(function, channels=channels)._executable(channels)
-    return gpus.inexact_instructions(gpus.ptx(offload.code_for(plan, [1]).source))
+    executable = dsp.compile(function, channels=channels)._executable(channels)
+    return gpus.inexact_instructions(gpus.ptx(offload.code_for(executable, [1]).source))
 
 
 def test_every_kind_of_kernel_over_several_spans():
@@ -106,9 +106,9 @@ def test_what_can_spread_over_time_does():
 
     assert kinds(lambda x: dsp.tanh(dsp.convolve(x, np.ones(999)))) == [(True, True), (True, False)]
     assert kinds(lambda x: dsp.convolve(dsp.onepole(x, 0.5), np.ones(9))) == [(False, False), (True, False)]
-    walk = offload.code_for(dsp.compile(suite.reverb.effect)._executable(2), [1]).stages[1].walk
-    assert not any(isinstance(step, stages.Walk) for steps in walk.rounds for step in steps)
-    assert min(phase.lanes for phase in walk.phases() if phase.kind == "serial") >= 8
+    loop = offload.code_for(dsp.compile(suite.reverb.effect)._executable(2), [1]).stages[1].loop
+    assert not any(isinstance(step, stages.TileLoop) for steps in loop.rounds for step in steps)
+    assert min(phase.lanes for phase in loop.phases() if phase.kind == "serial") >= 8
 
 
 @pytest.mark.slow

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,14 +16,14 @@ from fatsimd.dsp.program import Program, Source
 from fatsimd.dsp.tools import audio_files, effects, renderer
 from fatsimd.dsp.tools.audio_files import Input
 from fatsimd.dsp.verification import verify
-from fatsimd.tuning.profiles import files
-from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.cache import subject_of
+from fatsimd.tuning.profiles.profile import Profile, stored_profile
 
 _AUDIO_SECONDS = 10  # of a user's audio that verify reads, unless told otherwise
 _LONGEST = 1e7  # seconds
 
 
-def _setting(text: str) -> tuple[str, list[float]]:
+def _parameter(text: str) -> tuple[str, list[float]]:
     name, _, values = text.partition("=")
     try:
         return name.strip(), [float(value) for value in values.split(",")]
@@ -37,7 +37,7 @@ def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentPar
         "effect", metavar="EFFECT", type=Path, help="a .py file with `effect`, or a .json graph"
     )
     group = parser.add_argument_group("program")
-    group.add_argument("--param", metavar="NAME=VALUE", type=_setting, action="append", default=[])
+    group.add_argument("--param", metavar="NAME=VALUE", type=_parameter, action="append", default=[])
     group.add_argument("--rate", metavar="HZ", type=int, help="default: the input's, or 48000; resamples")
     if name != "render":
         group.add_argument("--channels", metavar="N", type=int, help="default: 1, or 2 if it needs them")
@@ -55,13 +55,8 @@ def _add_command(commands: Any, name: str, summary: str) -> argparse.ArgumentPar
 def configure(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     add = _add_command(commands, "render", "run an audio file through the effect").add_argument
-    add(
-        "files",
-        metavar="FILE",
-        type=Path,
-        nargs="+",
-        help="IN and OUT, which may be IN; a generator needs no IN",
-    )
+    summary = "IN and OUT, which may be IN; a generator needs no IN"
+    add("files", metavar="FILE", type=Path, nargs="+", help=summary)
     add("--seconds", metavar="S", type=float, help="a generator's length")
     add("--tail", metavar="S", type=float, help="add just this much (default: until it has decayed)")
     add("--max-tail", metavar="S", type=float, default=renderer.LONGEST_TAIL, help="default: %(default)g")
@@ -94,13 +89,8 @@ def add_profile_command(commands: Any) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("audio", metavar="IN", type=Path, nargs="?", help="a generator needs none")
     add("--seconds", metavar="S", type=float, help="a generator's length")
-    add(
-        "--block",
-        metavar="FRAMES",
-        type=int,
-        default=audio_files.BLOCK,
-        help="default: %(default)d, as render",
-    )
+    summary = "default: %(default)d, as render"
+    add("--block", metavar="FRAMES", type=int, default=audio_files.BLOCK, help=summary)
     add("--threads", metavar="N", type=int, default=1, help="default: 1")
     return parser
 
@@ -114,14 +104,14 @@ def record_profile(arguments: argparse.Namespace) -> Profile:
     with _reading(arguments.audio, arguments.rate) as audio:
         program = _build(arguments, source, audio)
         profile = renderer.profile_file(program, audio, seconds, size, arguments.threads)
-    return replace(profile, subject=files.subject_of(arguments.effect))
+    return replace(profile, subject=subject_of(arguments.effect))
 
 
-def _guide(arguments: argparse.Namespace) -> Profile | str | None:
+def _profile_to_follow(arguments: argparse.Namespace) -> Profile | str | None:
     given: str | Literal[True] | None = arguments.guide
     if given is not True:
         return given
-    if not (stored := files.stored(files.subject_of(arguments.effect))):
+    if not (stored := stored_profile(subject_of(arguments.effect))):
         raise ArgumentError(
             f"no profile of {arguments.effect} is stored; make one with `fatsimd profile dsp`"
         )
@@ -148,7 +138,7 @@ def _build(arguments: argparse.Namespace, source: Source, audio: Input | None = 
     if arguments.channels not in (None, channels):
         raise ArgumentError(f"--channels is {arguments.channels}, but the audio has {channels}")
     how = {"backend": arguments.backend, "numerics": arguments.numerics, "off": arguments.off}
-    how["profile"] = _guide(arguments)
+    how["profile"] = _profile_to_follow(arguments)
     rate = audio.rate if audio else arguments.rate
     return effects.build(arguments.effect, source, rate, channels, dict(arguments.param), **how)
 
@@ -177,18 +167,12 @@ def _render(arguments: argparse.Namespace) -> None:
             checks.real(f"--{option}", value, 0, _LONGEST)
     source = effects.load(arguments.effect)
     _check_input(arguments, source, path, "both IN and OUT")
-    settings = renderer.Settings(
-        arguments.format,
-        arguments.subtype,
-        arguments.seconds,
-        arguments.tail,
-        arguments.max_tail,
-        arguments.threads,
-    )
+    names = [field.name for field in fields(renderer.RenderOptions)]
+    options = renderer.RenderOptions(**{name: getattr(arguments, name) for name in names})
     with _reading(path, arguments.rate) as audio:
         program = _build(arguments, source, audio)
         with progress_bar("Rendering") as progress:
-            receipt = renderer.render_file(program, audio, out, settings, progress)
+            receipt = renderer.render_file(program, audio, out, options, progress)
     output = receipt["output"]
     for note in renderer.notes(output):
         print(f"note: {note}", file=sys.stderr)

@@ -21,7 +21,14 @@ from fatsimd.dsp.passes.options import Hints, Options
 from fatsimd.dsp.profiling import counters, hints
 from fatsimd.dsp.profiling.guided_stream import GuidedStream
 from fatsimd.dsp.runtime.clips import as_clips, channels_of
-from fatsimd.dsp.runtime.streams import Stream, as_audio, checked_params, parameter_values, require_memory
+from fatsimd.dsp.runtime.streams import (
+    MOST_FRAMES,
+    Stream,
+    as_audio,
+    checked_params,
+    parameter_values,
+    require_memory,
+)
 from fatsimd.tuning.profiles.profile import Profile, stored_profile
 
 Source = Callable[..., Any] | Graph
@@ -29,7 +36,7 @@ Source = Callable[..., Any] | Graph
 
 @functools.cache
 def _cache_bytes() -> int:
-    """Of the level 1 cache for data."""
+    """The size of the level 1 data cache."""
     return int(_native.info()["cpu"]["caches"]["l1d"]["value"] or Options.cache_bytes)
 
 
@@ -47,7 +54,7 @@ class Program:
     ) -> None:
         self._source, self._options, self._backend = source, options, backend
         self._traces: dict[int, tuple[Graph, set[str]]] = {}  # by channels, with the functions that went in
-        self._plans: dict[tuple[int, str], Executable] = {}  # by channels and instruction set
+        self._executables: dict[tuple[int, str], Executable] = {}  # by channels and instruction set
         self._guided: dict[tuple[int, str, bool], Sequence[Executable]] = {}  # and by whether they record
         self.sample_rate = sample_rate
         if isinstance(source, Graph):
@@ -56,22 +63,26 @@ class Program:
             self.channels = 0
         else:
             self.channels = channels or self._fitting_channels()
-        plan = self._executable(channels)
+        executable = self._executable(channels)
         if profile is True and (stored := stored_profile(self._subject())):
             profile = hints.checked_profile(stored)
         self._profile = None if isinstance(profile, bool) else profile
         if self._profile:
-            self._guided_plans(channels, records=False)
+            self._guided_executables(channels, records=False)
         if backend in batches.GPU_BACKENDS:
-            from fatsimd.dsp.gpu.offload import insisted_devices
+            from fatsimd.dsp.gpu.offload import requested_devices
 
-            insisted_devices(plan, backend)  # to fail now, and not at the first use
+            requested_devices(executable, backend)  # to fail now, and not at the first use
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plans hold addresses of this process. Another compiles its own."""
-        return vars(self) | {"_plans": {}, "_guided": {}}
+        """Executables hold addresses in this process, so an unpickled program builds its own."""
+        return vars(self) | {"_executables": {}, "_guided": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _executables={})  # 0.1.0 pickled it under another name
 
     def _fitting_channels(self) -> int:
+        """1, or 2 if the function only works on stereo."""
         try:
             return self.graph(1).channels
         except tracer.LaneError as mono_error:
@@ -103,16 +114,16 @@ class Program:
 
     def _executable(self, channels: int | None) -> Executable:
         graph, isa = self.graph(channels), _native.isa()
-        if (graph.channels, isa) not in self._plans:
-            plan = executables.build(graph, self._options_for(graph, isa=isa, cache_bytes=_cache_bytes()))
-            self._plans[graph.channels, isa] = executables.link([plan])[0]
-            explanation.announce(plan)
-        return self._plans[graph.channels, isa]
+        if (graph.channels, isa) not in self._executables:
+            built = executables.build(graph, self._options_for(graph, isa=isa, cache_bytes=_cache_bytes()))
+            self._executables[graph.channels, isa] = executables.link([built])[0]
+            explanation.emit_events(built)
+        return self._executables[graph.channels, isa]
 
     def _subject(self) -> str:
         return hints.subject(self._source, self.graph())
 
-    def _guided_plans(self, channels: int | None, records: bool) -> Sequence[Executable]:
+    def _guided_executables(self, channels: int | None, records: bool) -> Sequence[Executable]:
         plain = self._executable(channels)
         if (key := (plain.graph.channels, plain.options.isa, records)) not in self._guided:
             given = hints.hints_from(self._profile, plain.graph, plain.options) if self._profile else Hints()
@@ -121,27 +132,27 @@ class Program:
             )
         return self._guided[key]
 
-    def _preferred_plan(self, channels: int | None) -> Executable:
-        return (
-            self._guided_plans(channels, records=False)[-1] if self._profile else self._executable(channels)
-        )
+    def _preferred(self, channels: int | None) -> Executable:
+        if self._profile:
+            return self._guided_executables(channels, records=False)[-1]
+        return self._executable(channels)
 
     def _cpu_stream(
         self, channels: int | None, threads: int | None, period: int = 0, replan: bool = False
     ) -> Stream:
         if not (period or self._profile):
             return Stream(self._executable(channels), checks.thread_count(threads), False)
-        guided, subject = self._guided_plans(channels, bool(period)), self._subject() if period else ""
+        guided, subject = self._guided_executables(channels, bool(period)), self._subject() if period else ""
         return GuidedStream(guided, checks.thread_count(threads), period, subject, replan)
 
     def explain(self, channels: int | None = None) -> str:
         """What each pass did, each loop's width or why it is scalar, and the working set."""
-        plan = self._preferred_plan(channels)
-        return explanation.explain(plan, self._traces[plan.graph.channels][1])
+        executable = self._preferred(channels)
+        return explanation.explain(executable, self._traces[executable.graph.channels][1])
 
     def picture(self, channels: int | None = None) -> str:
         """The compiled graph, as SVG."""
-        return explanation.picture(self._preferred_plan(channels))
+        return explanation.picture(self._preferred(channels))
 
     def vector_share(self, channels: int | None = None) -> float:
         """Of the arithmetic that is done at every frame, the share that runs as vectors."""
@@ -151,8 +162,8 @@ class Program:
         """The texts of NAME.c and NAME.h, which run the program without this package."""
         graph = self.graph(channels)
         options = self._options_for(graph, compiled=True, isa="avx2", off=self._options.off | {"threads"})
-        plan = executables.build(graph, options)
-        return export.export(graph, plan.schedule, plan.image, name)
+        executable = executables.build(graph, options)
+        return export.export(graph, executable.schedule, executable.image, name)
 
     @property
     def latency(self) -> int:
@@ -172,7 +183,7 @@ class Program:
     ) -> Stream:
         """A new stream. It works on the calling thread alone unless it is given more; None is all.
 
-        With `profile` it records one. With `replan` it also changes to plans that prove faster as it runs."""
+        With `profile` it records one. With `replan` it also switches to faster code as it runs."""
         if profile not in (False, True, "sampled"):
             raise ArgumentError(
                 f'a stream\'s profile is {profile!r:.40}; it must be True, False or "sampled". '
@@ -180,7 +191,7 @@ class Program:
             )
         if self._backend in batches.GPU_BACKENDS:
             if replan:
-                raise UnsupportedError('a stream on a GPU cannot re-plan; use the back end "vm" or "c"')
+                raise UnsupportedError('a stream on a GPU cannot re-executable; use the back end "vm" or "c"')
             from fatsimd.dsp.gpu.device_stream import DeviceStream
 
             return DeviceStream(self._executable(channels), self._backend)
@@ -196,10 +207,10 @@ class Program:
         threads: int | None = 1,
     ) -> Profile:
         """The profile of rendering a clip in blocks of that size. A generator takes a number of frames."""
-        size = checks.whole("block", block, 1, 1 << 40)
+        size = checks.whole("block", block, 1, MOST_FRAMES)
         (clip,), _ = as_clips([audio], generator=not self.channels)
         stream = self._cpu_stream(clip.shape[1], threads, counters.FULL)
-        stream.set(**checked_params(stream._plan, params or {}))
+        stream.set(**checked_params(stream._executable, params or {}))
         for start in range(0, len(clip), size):
             part = clip[start : start + size]
             stream.process(part if self.channels else len(part))
@@ -215,30 +226,29 @@ class Program:
     ) -> Floats:
         """The output for a whole clip, with the latency removed and `tail` more frames of what rings on.
         A generator takes the number of frames."""
-        extra = checks.whole("tail", tail, 0, 1 << 40)
+        extra = checks.whole("tail", tail, 0, MOST_FRAMES)
         if self.channels:
             audio = as_audio(audio)
-            if audio.ndim == 2 and audio.shape[1] > ir.MOST_LANES:
+            frames, channels = len(audio), audio.shape[1] if audio.ndim == 2 else 1
+            if channels > ir.MOST_LANES:
                 raise ArgumentError(
                     f"the audio has the shape {audio.shape}; it must be [frames, channels]: transpose it"
                 )
-            frames, channels = len(audio), audio.shape[1] if audio.ndim == 2 else 1
         else:
-            frames, channels = checks.whole("a generator's number of frames", audio, 0, 1 << 40), 0
+            frames, channels = checks.whole("a generator's number of frames", audio, 0, MOST_FRAMES), 0
         if batches.may_offload(self._executable(channels), self._backend, frames + extra):
             batch = self.render_batch([audio], tail=tail, params=[params or {}], threads=threads)
             return np.asarray(batch.audio[0])
         stream = self._cpu_stream(channels, threads)
-        stream.set(**checked_params(stream._plan, params or {}))
+        stream.set(**checked_params(stream._executable, params or {}))
         extra += stream.latency
         require_memory("the output", 4 * (frames + extra) * stream.output_channels)
         flat = stream.output_channels == 1 and np.ndim(audio) < 2
         out = np.empty((frames + extra,) if flat else (frames + extra, stream.output_channels), np.float32)
         stream.process(audio, out[:frames])
         if extra:
-            stream.process(
-                np.zeros((extra, *audio.shape[1:]), np.float32) if self.channels else extra, out[frames:]
-            )
+            silence = np.zeros((extra, *audio.shape[1:]), np.float32) if self.channels else extra
+            stream.process(silence, out[frames:])
         return out[stream.latency :]
 
     def render_batch(
@@ -247,9 +257,9 @@ class Program:
         """What `render` gives for each of a list of clips, or of one array [clips, frames, channels], with a
         receipt. A generator takes a list of numbers of frames. `params` is for all, or a list for each."""
         inputs, flat = as_clips(clips, generator=not self.channels)
-        plan = self._executable(channels_of(inputs))
-        extra, count = checks.whole("tail", tail, 0, 1 << 40), checks.thread_count(threads)
-        return batches.render_batch(plan, self._backend, inputs, flat, extra, params, count)
+        executable = self._executable(channels_of(inputs))
+        extra, count = checks.whole("tail", tail, 0, MOST_FRAMES), checks.thread_count(threads)
+        return batches.render_batch(executable, self._backend, inputs, flat, extra, params, count)
 
 
 def compile(
@@ -287,11 +297,6 @@ def compile(
         )
     if channels is not None:
         channels = checks.whole("channels", channels, 0, ir.MOST_LANES)
-    return Program(
-        function,
-        rate,
-        channels,
-        Options(frozenset(names), numerics == "fast", dict(fixed or {}), backend == "c"),
-        backend,
-        bool(profile) if profile is None or isinstance(profile, bool) else hints.checked_profile(profile),
-    )
+    options = Options(frozenset(names), numerics == "fast", dict(fixed or {}), compiled=backend == "c")
+    guide = bool(profile) if profile is None or isinstance(profile, bool) else hints.checked_profile(profile)
+    return Program(function, rate, channels, options, backend, guide)

@@ -27,7 +27,7 @@ _BLOCKS = {"1": (1,), "64": (64,), "1000": (1000,), "mixed sizes": (3, 255, 1, 2
 _MOST_BLOCKS = 600  # after these the rest is one block, or blocks of 1 would take most of the time
 _MOST_DEVICE_BLOCKS = 8  # each is a round trip to the device
 
-Name = str | os.PathLike[str]
+PathName = str | os.PathLike[str]
 
 
 def _run(program: Program, audio: Floats, sizes: Sequence[int] = (), threads: int = 1) -> Floats:
@@ -38,8 +38,8 @@ def _run(program: Program, audio: Floats, sizes: Sequence[int] = (), threads: in
     return np.concatenate([process(stream, block) for block in blocks])
 
 
-def _change(a: Floats, b: Floats) -> str | None:
-    """Any NaN is as good as another: x86 and Arm make different ones."""
+def _difference(a: Floats, b: Floats) -> str | None:
+    """How two outputs differ, if they do. All NaNs count as equal, since x86 and Arm make different ones."""
     if a.shape != b.shape:
         return f"the shape is {a.shape}, not {b.shape}"
     frames = np.flatnonzero(((a.view(np.uint32) != b.view(np.uint32)) & ~(np.isnan(a) & np.isnan(b))).any(1))
@@ -47,11 +47,9 @@ def _change(a: Floats, b: Floats) -> str | None:
 
 
 def _on_every_backend(program: Program, graph: Graph) -> tuple[dict[str, Program], dict[str, str]]:
-    """Also returns why the others cannot run."""
-    options, own = (
-        program._executable(graph.channels).options,
-        program.stream(graph.channels).receipt["backend"],
-    )
+    """The program on each back end that works here, and for each other one the reason why it does not."""
+    options = program._executable(graph.channels).options
+    own = program.stream(graph.channels).receipt["backend"]
     how = {"numerics": "fast" if options.fast else "exact", "fixed": options.fixed, "off": options.off}
     programs, missing = {own: program}, {}
     for backend in _BACKENDS:
@@ -67,10 +65,10 @@ def _on_every_backend(program: Program, graph: Graph) -> tuple[dict[str, Program
 
 def _inconsistencies(programs: Mapping[str, Program], audio: Floats, whole: Floats) -> Iterator[str]:
     for backend, program in programs.items():
-        if change := _change(_run(program, audio, threads=2), whole):
+        if change := _difference(_run(program, audio, threads=2), whole):
             yield f"on {backend} with 2 threads, {change}"
         for name, sizes in _BLOCKS.items():
-            if change := _change(_run(program, audio, sizes), whole):
+            if change := _difference(_run(program, audio, sizes), whole):
                 yield f"on {backend} in blocks of {name}, {change}"
 
 
@@ -125,9 +123,9 @@ def verify(
     *,
     seconds: float | None = None,
     min_snr: float | None = None,
-    golden: Name | None = None,
+    golden: PathName | None = None,
     update: bool = False,
-    picture: Name | None = None,
+    picture: PathName | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> dict[str, Any]:
     """Holds the program to a float64 interpreter on test signals, or on `audio`, and to the same bytes on
@@ -164,7 +162,7 @@ def verify(
                 (f"{stimulus.name}: {rows[-1]['status']}", verdict.expected, got[: len(verdict.expected)])
             )
     changes = [
-        f"{name}: {change}" for name, (x, y) in kept.items() if (change := _change(_run(program, x), y))
+        f"{name}: {change}" for name, (x, y) in kept.items() if (change := _difference(_run(program, x), y))
     ]
     ok = not changes and not any(row["faults"] for row in rows)
 

@@ -157,9 +157,9 @@ def _is_one_axis(x: Array, first: int, last: int) -> bool:
 
 def _facts(report: Record) -> Record:
     facts = report["product"]
-    spent = {line["op"]: line.get("nanoseconds", 0) / 1e9 for line in report["kernels"]}
+    elapsed = {line["op"]: line.get("nanoseconds", 0) / 1e9 for line in report["kernels"]}
     return dict(facts) | {
         "traffic": facts["array_bytes"] / facts["least_bytes"],
         "traffic_with_tiles": (facts["array_bytes"] + facts["tile_bytes"]) / facts["least_bytes"],
-        "seconds": {phase: spent.get(f"ozaki_{phase}", 0.0) for phase in _PHASES},
+        "seconds": {phase: elapsed.get(f"ozaki_{phase}", 0.0) for phase in _PHASES},
     }

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from fatsimd import _native
-from fatsimd.core.receipt import Spent, make_receipt
+from fatsimd.core.receipt import Elapsed, make_receipt
 
 Record = dict[str, Any]
 
@@ -19,12 +19,12 @@ def receipt() -> Iterator[Record]:
     """Gives a dict that, when the block ends, is the receipt of this thread's exact calls within it."""
     result: Record = {}
     reports: list[Record] = []
-    token, start = _open.set((*_open.get(), reports)), Spent.now()
+    token, start = _open.set((*_open.get(), reports)), Elapsed.now()
     try:
         yield result
     finally:
         _open.reset(token)
-        result |= _summary(reports or [_native.Run(_native.Plan(0)).report()], Spent.now().since(start))
+        result |= _summary(reports or [_native.Run(_native.Plan(0)).report()], Elapsed.now().since(start))
 
 
 def record(run: _native.Run | _native.Product, **details: Any) -> None:
@@ -39,9 +39,9 @@ def is_recording() -> bool:
     return bool(_open.get())
 
 
-def _summary(reports: list[Record], spent: Spent) -> Record:
+def _summary(reports: list[Record], elapsed: Elapsed) -> Record:
     """The runs came one after another, so their memory is not added up."""
-    result = make_receipt(sorted(reports, key=lambda report: -report["threads"]), spent)
+    result = make_receipt(sorted(reports, key=lambda report: -report["threads"]), elapsed)
     lines: dict[tuple[str, ...], Record] = {}
     for line in result["kernels"]:
         key = line["requested"], line["effective"], line["shape"], line["reason"]

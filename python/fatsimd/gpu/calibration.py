@@ -14,12 +14,12 @@ from fatsimd.gpu.device import Device
 from fatsimd.tuning.settings import enabled
 
 _SCHEMA = 1
-_SECONDS = 0.004  # of a timing that is long enough
+_SECONDS = 0.004  # a timing must take at least this long
 _TRANSFER = 8 << 20  # bytes
-_GAIN = 1.05  # what another group size must win by
+_GAIN = 1.05  # the speed-up that another work-group size needs to replace the default
 
-WARP = 32  # the items that a GPU runs in step
-STEP = 8  # operations
+WARP = 32  # the work-items that a GPU runs in lockstep
+STEP = 8  # the operations in one step of the kernel below
 
 # A step is like a round of a real kernel: a load, operations that wait for each other, a store and a barrier.
 _SOURCE = """
@@ -44,7 +44,7 @@ class Speeds(NamedTuple):
 
 
 def best_seconds(run: Callable[[], object], repeats: int = 3) -> float:
-    """After a first run, in which a driver may still compile."""
+    """The fastest of some runs after a warm-up, in which a driver may still compile."""
     run()
     timings = []
     for _ in range(repeats):
@@ -67,23 +67,23 @@ def _measure(device: Device) -> Speeds:
 
         return best_seconds(run)
 
-    def for_a_step(groups: int) -> float:
+    def seconds_per_step(groups: int) -> float:
         count = 4
         while (spent := seconds(groups, count)) < _SECONDS + 4 * launch and count < 1 << 24:
             count *= 4
         return spent / count
 
-    def there_and_back() -> None:
+    def round_trip() -> None:
         pinned[:] = ordinary
         queue.write(buffer, pinned)
         queue.read(pinned, buffer)
         queue.finish()
         ordinary[:] = pinned
 
-    byte = best_seconds(there_and_back) / (2 * _TRANSFER)
+    byte = best_seconds(round_trip) / (2 * _TRANSFER)
     queue.zero(buffer)
     launch = seconds(1, 0)
-    return Speeds(launch, byte, for_a_step(1), for_a_step(full) / (full * size))
+    return Speeds(launch, byte, seconds_per_step(1), seconds_per_step(full) / (full * size))
 
 
 def speeds(device: Device, *, afresh: bool = False) -> Speeds:

@@ -19,7 +19,7 @@ from fatsimd.gpu.device import (
     Kernel,
     Queue,
     Traits,
-    first_complaint,
+    first_error,
 )
 
 _NO_MEMORY = 2  # the status in the runtime's API and in the driver's
@@ -35,8 +35,8 @@ def translating(who: object) -> Iterator[None]:
         raise
     except (RuntimeError, MemoryError) as error:  # the bases of all CuPy's errors from the driver
         if isinstance(error, MemoryError) or getattr(error, "status", 0) == _NO_MEMORY:
-            raise DeviceMemoryError(f"{who} is out of memory: {first_complaint(error)}") from None
-        raise DeviceLostError(f"{who} failed: {first_complaint(error)}") from None
+            raise DeviceMemoryError(f"{who} is out of memory: {first_error(error)}") from None
+        raise DeviceLostError(f"{who} failed: {first_error(error)}") from None
 
 
 @contextlib.contextmanager
@@ -46,34 +46,34 @@ def _using(device: Device) -> Iterator[None]:
 
 
 class StreamQueue(Queue):
-    """Also for a stream of the caller's, whose work on CuPy arrays must stay in order with ours."""
+    """A queue on a CUDA stream. That may be the caller's, so that our work stays in order with theirs."""
 
     def __init__(self, device: Device, stream: Any) -> None:
-        self._device, self._stream = device, stream
+        self.device, self._stream = device, stream
         self._kept: list[object] = []  # or CuPy's pools would hand their memory to someone else
 
     def write(self, buffer: Buffer, array: NDArray[Any]) -> None:
         self._kept += buffer, array
-        with _using(self._device):
+        with _using(self.device):
             buffer.data.copy_from_host_async(array.ctypes.data, array.nbytes, self._stream)
 
     def read(self, array: NDArray[Any], buffer: Buffer) -> None:
         self._kept += buffer, array
-        with _using(self._device):
+        with _using(self.device):
             buffer.data.copy_to_host_async(array.ctypes.data, array.nbytes, self._stream)
 
     def zero(self, buffer: Buffer) -> None:
         self._kept.append(buffer)
-        with _using(self._device):
+        with _using(self.device):
             buffer.data.memset_async(0, buffer.nbytes, self._stream)
 
     def launch(self, kernel: Kernel, groups: int, group_size: int, *args: Buffer | np.generic) -> None:
         self._kept += kernel, args
-        with _using(self._device):
+        with _using(self.device):
             kernel((groups,), (group_size,), args, stream=self._stream)
 
     def finish(self) -> None:
-        with _using(self._device):
+        with _using(self.device):
             self._stream.synchronize()
         self._kept.clear()
 
@@ -105,7 +105,7 @@ class _Device(Device):
         try:
             return bytes(cupy.cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS)[0])
         except (cupy.cuda.compiler.CompileException, RuntimeError, ImportError, OSError) as error:
-            raise CompileError(f"{self} cannot compile a kernel: {first_complaint(error)}") from None
+            raise CompileError(f"{self} cannot compile a kernel: {first_error(error)}") from None
 
     def largest_group(self, kernel: Kernel) -> int:
         with _using(self):

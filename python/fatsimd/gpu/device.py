@@ -3,6 +3,7 @@
 import abc
 import hashlib
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fatsimd._errors import Error, OutOfMemoryError, UnsupportedError
+from fatsimd.core.caches import read_record, write_record
 
 Buffer = Any  # device memory: a pyopencl.Buffer, or a contiguous cupy.ndarray
 Kernel = Any
@@ -18,6 +20,7 @@ Kernel = Any
 PRELUDE = Path(__file__).with_name("prelude.h").read_text("utf-8")
 NVRTC_OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 _KEPT_MODULES = 64
+_SCHEMA = 1
 
 
 class DeviceError(Error):
@@ -56,7 +59,7 @@ class Traits:
     driver: str
     is_cpu: bool
     units: int  # compute units, or multiprocessors
-    memory: int  # bytes, as the next two
+    memory: int  # in bytes, as are the next two
     largest_buffer: int
     shared_memory: int  # of a work-group
     float64: bool
@@ -66,6 +69,20 @@ class Traits:
 class Queue(abc.ABC):
     """Runs its commands in order and without waiting, beside those of other queues. It keeps their arrays
     and buffers alive, and an array must be left alone, until `finish`."""
+
+    device: "Device"
+
+    def upload(self, array: NDArray[Any]) -> Buffer:
+        buffer = self.device.buffer(array.nbytes)
+        self.write(buffer, np.ascontiguousarray(array))
+        return buffer
+
+    def download(self, buffer: Buffer, shape: Any, dtype: Any) -> NDArray[Any]:
+        """Unlike the other commands it waits, also for all that came before."""
+        array = np.empty(shape, dtype)
+        self.read(array, buffer)
+        self.finish()
+        return array
 
     @abc.abstractmethod
     def write(self, buffer: Buffer, array: NDArray[Any]) -> None:
@@ -79,7 +96,7 @@ class Queue(abc.ABC):
 
     @abc.abstractmethod
     def launch(self, kernel: Kernel, groups: int, group_size: int, *args: Buffer | np.generic) -> None:
-        """In one dimension. A scalar must have the very NumPy type that the kernel declares."""
+        """In one dimension. A scalar must have exactly the NumPy type that the kernel declares."""
 
     @abc.abstractmethod
     def finish(self) -> None: ...
@@ -116,11 +133,13 @@ class Device(abc.ABC):
     def has_compiled(self, source: str) -> bool:
         return source in self._kernels
 
-    def upload(self, array: NDArray[Any]) -> Buffer:
-        buffer, queue = self.buffer(array.nbytes), self.queue()
-        queue.write(buffer, np.ascontiguousarray(array))
-        queue.finish()
-        return buffer
+    def cached(self, name: str, field: str, kind: type, find: Callable[[], Any], afresh: bool = False) -> Any:
+        """What `find` gives, kept in the cache folder. `name` must contain a `key` of this device."""
+        found = None if afresh else (read_record(f"gpu/{name}.json", _SCHEMA) or {}).get(field)
+        if not isinstance(found, kind):
+            found = find()
+            write_record(f"gpu/{name}.json", _SCHEMA, {"device": self.traits.name, field: found})
+        return found
 
     @abc.abstractmethod
     def _compile(self, source: str) -> dict[str, Kernel]: ...
@@ -140,6 +159,6 @@ class Device(abc.ABC):
     def queue(self) -> Queue: ...
 
 
-def first_complaint(log: object) -> str:
+def first_error(log: object) -> str:
     lines = [line.strip() for line in str(log).splitlines() if line.strip()] or ["no message"]
     return next((line for line in lines if "error" in line), lines[0])[:300]

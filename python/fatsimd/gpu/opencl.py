@@ -19,7 +19,7 @@ from fatsimd.gpu.device import (
     Kernel,
     Queue,
     Traits,
-    first_complaint,
+    first_error,
 )
 
 _NO_MEMORY = (
@@ -37,16 +37,16 @@ def _translating(who: object) -> Iterator[None]:
     except cl.Error as error:
         if error.code in _NO_MEMORY:
             raise DeviceMemoryError(f"{who} is out of memory: {error}") from None
-        raise DeviceLostError(f"{who} failed: {first_complaint(error)}") from None
+        raise DeviceLostError(f"{who} failed: {first_error(error)}") from None
 
 
 class _Queue(Queue):
     def __init__(self, device: "_Device") -> None:
-        self._device, self._queue = device, cl.CommandQueue(device.context)
+        self.device, self._queue = device, cl.CommandQueue(device.context)
         self._events: list[Any] = []  # pyopencl would wait for a copy whose event is dropped
 
     def _enqueue(self, command: Any, *args: Any, **options: Any) -> None:
-        with _translating(self._device):
+        with _translating(self.device):
             self._events.append(command(self._queue, *args, **options))
             self._queue.flush()
 
@@ -62,13 +62,13 @@ class _Queue(Queue):
         self._enqueue(cl.enqueue_fill_buffer, buffer, np.uint32(0), 0, buffer.size)
 
     def launch(self, kernel: Kernel, groups: int, group_size: int, *args: Buffer | np.generic) -> None:
-        with _launching, _translating(self._device):
+        with _launching, _translating(self.device):
             for index, arg in enumerate(args):
                 kernel.set_arg(index, arg)
             self._enqueue(cl.enqueue_nd_range_kernel, kernel, (groups * group_size,), (group_size,))
 
     def finish(self) -> None:
-        with _translating(self._device):
+        with _translating(self.device):
             events, self._events = self._events, []
             self._queue.finish()
             for event in events:  # only its event tells that a command failed
@@ -103,7 +103,7 @@ class _Device(Device):
             program = cl.Program(self.context, source).build(options)
             return {kernel.function_name: kernel for kernel in program.all_kernels()}
         except cl.Error as error:
-            raise CompileError(f"{self} cannot compile a kernel: {first_complaint(error)}") from None
+            raise CompileError(f"{self} cannot compile a kernel: {first_error(error)}") from None
 
     def largest_group(self, kernel: Kernel) -> int:
         with _translating(self):

@@ -6,10 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fatsimd.core.caches import read_record, write_record
 from fatsimd.gpu.device import Device
 
-_SCHEMA = 1
 _RANDOM_CASES = 8192
 
 # What is checked, in C and in NumPy, whose basic operations are IEEE's. No compiler can fold c away.
@@ -49,8 +47,8 @@ def _cases(dtype: type[np.floating[Any]]) -> NDArray[Any]:
     return np.concatenate([[a, b, b[::-1]], ordinary, small], axis=1).astype(dtype)
 
 
-def same_bits(got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
-    """For each element. All NaNs are one."""
+def _same_bits(got: NDArray[Any], expected: NDArray[Any]) -> NDArray[np.bool_]:
+    """For each element. All NaNs count as equal."""
     bits = f"u{got.itemsize}"
     same: NDArray[np.bool_] = (got.view(bits) == expected.view(bits)) | (np.isnan(got) & np.isnan(expected))
     return same
@@ -60,13 +58,12 @@ def _run(device: Device, float64: bool) -> list[str]:
     with np.errstate(all="ignore"):
         cases = _cases(np.float64 if float64 else np.float32)
         expected = np.array([operation(*cases) for _, operation in _OPERATIONS.values()])
-    got, count = np.empty_like(expected), cases.shape[1]
+    count = cases.shape[1]
     kernel, queue = device.compile(source(float64))["arithmetic"], device.queue()
-    out, group = device.buffer(got.nbytes), min(64, device.largest_group(kernel))
-    queue.launch(kernel, -(-count // group), group, device.upload(cases), out, np.int32(count))
-    queue.read(got, out)
-    queue.finish()
-    wrong = (~same_bits(got, expected)).sum(axis=1)
+    out, group = device.buffer(expected.nbytes), min(64, device.largest_group(kernel))
+    queue.launch(kernel, -(-count // group), group, queue.upload(cases), out, np.int32(count))
+    got = queue.download(out, expected.shape, expected.dtype)
+    wrong = (~_same_bits(got, expected)).sum(axis=1)
     return [
         f"{name} differs in {n} of {count} cases" for name, n in zip(_OPERATIONS, wrong, strict=True) if n
     ]
@@ -76,9 +73,7 @@ def faults(device: Device, *, float64: bool = False, afresh: bool = False) -> li
     """How the device's float32, or float64, differs from the CPU's. It is run once for each driver."""
     if float64 and not device.traits.float64:
         return ["it has no float64"]
-    name = f"gpu/selfcheck-{device.key(source(float64))}.json"
-    found = None if afresh else (read_record(name, _SCHEMA) or {}).get("faults")
-    if not isinstance(found, list):
-        found = _run(device, float64)
-        write_record(name, _SCHEMA, {"device": device.traits.name, "faults": found})
-    return [str(fault) for fault in found]
+    name = f"selfcheck-{device.key(source(float64))}"
+    return [
+        str(fault) for fault in device.cached(name, "faults", list, lambda: _run(device, float64), afresh)
+    ]

@@ -12,9 +12,9 @@ from fatsimd.devtools.examples import channel_strip, convolution, filter_bank, r
 from fatsimd.devtools.gpu.programs import PROGRAMS
 from fatsimd.devtools.gpu.results import Check, Figure, Size, race
 from fatsimd.dsp.gpu import dispatch, offload
-from fatsimd.dsp.gpu.pipelines import Station
+from fatsimd.dsp.gpu.workers import Worker
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.runtime.clips import Job, make_job
+from fatsimd.dsp.runtime.clips import ClipBatch, make_batch
 from fatsimd.gpu.device import Device
 
 REVERB_TARGET = 50
@@ -41,11 +41,11 @@ def _noise(*shape: int) -> Floats:
     return audio
 
 
-def _rendered(job: Job, devices: list[Device]) -> list[Floats]:
-    outcome = offload.insist(job, devices)
-    for failure in filter(None, (account.failure for account in outcome.accounts)):
+def _rendered(batch: ClipBatch, devices: list[Device]) -> list[Floats]:
+    outcome = offload.render_on(batch, devices)
+    for failure in filter(None, (report.failure for report in outcome.reports)):
         raise failure
-    return [out[job.plan.graph.latency :] for out in job.outputs]
+    return [out[batch.executable.graph.latency :] for out in batch.outputs]
 
 
 def _difference(got: list[Floats], expected: Any) -> str | None:
@@ -62,13 +62,15 @@ def _difference(got: list[Floats], expected: Any) -> str | None:
 def check_effect(name: str, devices: list[Device], size: Size) -> Check:
     """On clips of unequal length, each with its own parameters, and one with awkward samples."""
     program, (count, frames) = dsp.compile(EFFECTS[name], backend="vm"), _VERIFIED[size]
-    plan = program._executable(2 if program.channels else 0)
-    clips = [_noise(frames - number * (frames // count), plan.graph.channels) for number in range(count)]
+    executable = program._executable(2 if program.channels else 0)
+    clips = [
+        _noise(frames - number * (frames // count), executable.graph.channels) for number in range(count)
+    ]
     clips[0][100:108] = np.array([np.nan, 0, np.inf, -0.0, 1e-42, 1e-30, 1e30, -4])[:, None]
     params = [
         {
             name: np.clip(np.multiply(p.default, 1 - number / 128), p.low, p.high)
-            for name, p in plan.graph.parameters.items()
+            for name, p in executable.graph.parameters.items()
         }
         for number in range(count)
     ]
@@ -77,7 +79,7 @@ def check_effect(name: str, devices: list[Device], size: Size) -> Check:
         expected = program.render_batch(
             clips if program.channels else map(len, clips), tail=300, params=params
         )
-    got = _rendered(make_job(plan, clips, 300, params), devices)
+    got = _rendered(make_batch(executable, clips, 300, params), devices)
     return Check(f"dsp: {name}", _labels(devices), _difference(got, expected.audio))
 
 
@@ -95,7 +97,7 @@ def _race(
     program, results = dsp.compile(effect, channels=2, backend="vm"), dict[str, Any]()
 
     def ours() -> None:
-        results["ours"] = _rendered(make_job(program._executable(2), clips, 0, None), devices)
+        results["ours"] = _rendered(make_batch(program._executable(2), clips, 0, None), devices)
 
     def theirs() -> None:
         results["theirs"] = program.render_batch(clips, threads=1).audio
@@ -107,15 +109,13 @@ def _race(
 def _race_kernels(name: str, clips: Floats, device: Device, size: Size) -> Figure:
     """Shows how much of the time the transfers and the host's copies take."""
     program = dsp.compile(reverb.effect, channels=2, backend="vm")
-    job = make_job(program._executable(2), clips, 0, None)
-    code = offload.code_for(job.plan, job.lengths)
-    station = Station(device, code, len(clips), 1024)
-    station.tune(dispatch.parameter_rows(job, range(len(clips))))
-    station.staging(len(clips), station.frames)[0][:] = clips[:, : station.frames]
-    station.advance(len(clips), 0, station.frames)
-    ratio = race(
-        lambda: station.compute(clips.shape[1]), lambda: program.render_batch(clips, threads=1), size
-    )
+    batch = make_batch(program._executable(2), clips, 0, None)
+    code = offload.code_for(batch.executable, batch.lengths)
+    worker = Worker(device, code, len(clips), 1024)
+    worker.tune(dispatch.parameter_rows(batch, range(len(clips))))
+    worker.staging(len(clips), worker.frames)[0][:] = clips[:, : worker.frames]
+    worker.advance(len(clips), 0, worker.frames)
+    ratio = race(lambda: worker.compute(clips.shape[1]), lambda: program.render_batch(clips, threads=1), size)
     return Figure(f"{name}, kernels only", device.label, "one CPU core", ratio)
 
 

@@ -1,4 +1,4 @@
-"""Holds a program's output to the reference interpreter."""
+"""Compares a program's output with the reference interpreter's."""
 
 import functools
 import math
@@ -56,8 +56,9 @@ def _is_near(got: Samples, expected: Samples, *spreads: Distance) -> bool:
 
 
 def _is_rounding(run: Callable[..., Samples], got: Floats, exact: Samples, fast: bool) -> bool:
-    """A phase drifts, a comparison flips and a low filter hisses in any float32, so the reference runs again
-    in float32. Beyond that, only what an error in the last bits of the inexact operations does is allowed."""
+    """Whether float32 explains the error. In any float32 implementation a phase drifts, a comparison flips
+    and a low filter is noisy, so the reference runs again in float32. The output may differ from that only by
+    as much as an error in the last bits of the math functions, sums and convolutions can cause."""
     rounded = run(dtype=np.float32)
     spreads = [_distance(rounded, exact)] if fast else []
     if _is_near(got, rounded, *spreads):
@@ -85,12 +86,12 @@ def judge(
 
 
 def decibels(a: float, b: float) -> float:
-    """Of a over b, and infinite if b is 0."""
+    """a / b in decibels; infinite if b is 0."""
     return math.inf if not b else 20 * (math.log10(a) - math.log10(b)) if a else -math.inf
 
 
 def thd_n(x: Any, cycles_per_sample: float) -> float | None:
-    """All but the tone and DC over all but DC, in dB, in the second half. None if that is silent or NaN."""
+    """THD+N of the second half of `x`, in dB, ignoring DC. None if that is silent or not finite."""
     x = x[len(x) // 2 :].astype(np.float64)
     if len(x) * cycles_per_sample < 1 or not np.isfinite(x).all() or np.ptp(x, axis=0).max() < _FLOOR:
         return None

@@ -24,7 +24,7 @@ def check_picture(path: Path) -> None:
 
 
 def _peaks(places: Any, sizes: Any, starts: Any) -> tuple[Any, Any]:
-    """The largest of each stretch and of all channels, in dB, so that one wrong sample still shows."""
+    """The peak of each range of points, over all channels, in dB, so that one wrong sample still shows."""
     starts = np.unique(starts.astype(np.int64))
     peaks = np.maximum.reduceat(sizes.max(axis=1), starts)
     return places[starts], 20 * np.log10(np.maximum(peaks, 10 ** (_LOWEST / 20)))

@@ -31,7 +31,7 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 
 def check_replaceable(path: Path) -> None:
-    """A slip of the hand must not put a golden file in the place of a recording or an effect."""
+    """Only a golden file may be overwritten, so that a mistyped name cannot destroy a recording."""
     if path.exists():
         _arrays(path)
 

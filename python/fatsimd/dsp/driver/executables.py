@@ -14,43 +14,40 @@ from fatsimd.dsp.passes.options import Options, cost
 
 @dataclass(frozen=True)
 class Executable:
-    """It never changes, and any number of streams share it."""
+    """It is immutable, so any number of streams can share it."""
 
     graph: Graph  # as it was traced
     options: Options
     schedule: Schedule
-    reports: Sequence[passes.Report]
+    notes: Sequence[passes.PassNote]
     image: Image
     loops: Sequence[int] = ()  # the addresses of its compiled loops, once it is linked
 
     @functools.cached_property
     def cycles(self) -> float:
-        """Roughly, for each frame."""
+        """An estimate of what one frame takes."""
         return sum(map(cost, self.schedule.graph.nodes))
 
 
 def build(graph: Graph, options: Options) -> Executable:
-    # A fixed parameter's default is its value, so that the result is the same without the pass.
-    fixed = {
-        name: replace(graph.parameters[name], default=tuple(each.tolist()))
-        for name, each in options.fixed.items()
-    }
-    schedule, reports = passes.optimize(replace(graph, parameters={**graph.parameters, **fixed}), options)
-    return Executable(graph, options, schedule, reports, make_image(schedule))
+    # A fixed parameter's default becomes its value, so that the result is the same with "specialize" off.
+    schedule, notes = passes.optimize(graph.with_defaults(options.fixed), options)
+    return Executable(graph, options, schedule, notes, make_image(schedule))
 
 
-def link(plans: Sequence[Executable]) -> list[Executable]:
-    """Gives the plans their compiled loops, with one call of the C compiler for all of them."""
+def link(executables: Sequence[Executable]) -> list[Executable]:
+    """Compiles and loads their C loops, with one call of the C compiler for all of them."""
     bodies = [
         [
-            c_source.loop_body(plan.schedule, step, c_compiler.target_for(plan.options.isa))
-            for task in plan.image.steps
+            c_source.loop_body(executable.schedule, step, c_compiler.target_for(executable.options.isa))
+            for task in executable.image.steps
             for step in task
             if step.kernel == "compiled"
         ]
-        for plan in plans
+        for executable in executables
     ]
     addresses = iter(c_compiler.build([body for each in bodies for body in each]))
     return [
-        replace(plan, loops=[next(addresses) for _ in each]) for plan, each in zip(plans, bodies, strict=True)
+        replace(executable, loops=[next(addresses) for _ in each])
+        for executable, each in zip(executables, bodies, strict=True)
     ]

@@ -2,9 +2,11 @@
 
 import html
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
+from fatsimd._native import constants
 from fatsimd.core import events
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.steps import Step
@@ -14,7 +16,6 @@ from fatsimd.dsp.passes.loops import Task, is_view, waits_for
 from fatsimd.dsp.passes.tasks import loops_cost
 from fatsimd.dsp.passes.templates import template
 
-_CACHE_LINE = 64
 _MOVES = "lanes", "line", "copy", "when", "rarely", "input", "output", "second", "probe"
 
 
@@ -23,11 +24,9 @@ class Width(NamedTuple):
     how: str
 
 
-def _width(plan: Executable, task: Task, step: Step) -> Width:
-    vector = plan.options.vector
-    serial = step.kernel in ("interpret", *RECURRENCES) or (
-        step.loop is not None and step.loop.kind == "framed"
-    )
+def _width(executable: Executable, task: Task, step: Step) -> Width:
+    vector, kind = executable.options.vector, step.loop and step.loop.kind
+    serial = kind == "framed" or step.kernel in ("interpret", *RECURRENCES)
     if vector == 1:
         return Width(1, "scalar: the instruction set has no vectors")
     if step.kernel == "cascade":
@@ -37,44 +36,49 @@ def _width(plan: Executable, task: Task, step: Step) -> Width:
     if serial or task.tile == 1:
         why = "each sample needs the one before" if serial else "its feedback loop allows one frame at a time"
         return Width(min(vector, step.width), "across lanes" if step.width > 1 else f"scalar: {why}")
-    return Width(
-        min(vector, task.tile * step.width),
-        "across frequencies" if step.kernel == "convolve" else "across time",
-    )
+    how = "across frequencies" if step.kernel == "convolve" else "across time"
+    return Width(min(vector, task.tile * step.width), how)
+
+
+def _audio_steps(executable: Executable) -> Iterator[tuple[int, Step, Width]]:
+    """Each step that runs at every frame, with its task's number. Task 0 is only for parameters."""
+    for number, task in enumerate(executable.schedule.tasks[1:], 1):
+        yield from ((number, step, _width(executable, task, step)) for step in executable.image.steps[number])
+
+
+def _members(step: Step) -> tuple[int, ...]:
+    return step.loop.nodes if step.loop else ()
 
 
 def _operations(node: ir.Node) -> int:
     """The arithmetic that a node does for each frame."""
-    if node.op in RECURRENCES or node.op == "cascade":
-        shape = template("biquad" if node.op == "cascade" else node.op)
-        count = sum(each.op in ir.ELEMENTWISE for each in shape.nodes) * (
-            len(node.args) // 5 if node.op == "cascade" else 1
-        )
+    if node.op in RECURRENCES:
+        count = template(node.op).operations
+    elif node.op == "cascade":  # its input, and five coefficients for each section
+        count = template("biquad").operations * (len(node.args) // 5)
     elif node.op == "fir":
         count = 2 * len(node.attr)
     elif node.op == "partitions":
-        count = 10 * (node.attr[0].bit_length() - 1) + 8 * -(-len(node.attr[1]) // node.attr[0])
+        n, taps = node.attr  # two FFTs, and a complex multiply-add for each partition
+        count = 10 * (n.bit_length() - 1) + 8 * -(-len(taps) // n)
     else:
         count = 2 if node.op in ir.COMPOUNDS else 0 if node.op in (*_MOVES, "state") else 1
     return int(count * node.lanes)
 
 
-def vector_share(plan: Executable) -> float:
+def vector_share(executable: Executable) -> float:
     """Of the arithmetic that is done at every frame, the share that runs on two or more lanes at once."""
-    counts = Counter[bool]()
-    for task, steps in zip(plan.schedule.tasks[1:], plan.image.steps[1:], strict=True):
-        for step in steps:
-            for index in step.loop.nodes if step.loop else ():
-                counts[_width(plan, task, step).lanes > 1] += _operations(plan.schedule.graph.nodes[index])
+    nodes, counts = executable.schedule.graph.nodes, Counter[bool]()
+    for _, step, width in _audio_steps(executable):
+        counts[width.lanes > 1] += sum(_operations(nodes[index]) for index in _members(step))
     return counts[True] / counts.total() if counts.total() else 1.0
 
 
-def announce(plan: Executable) -> None:
-    """One event for each way in which the plan's loops are vectorized, or are not."""
+def emit_events(executable: Executable) -> None:
+    """One event for each way in which its loops are vectorized, or are not."""
     places = defaultdict(list)
-    for task, steps in zip(plan.schedule.tasks[1:], plan.image.steps[1:], strict=True):
-        for step in steps:
-            places[_width(plan, task, step)].append(_where(plan, step))
+    for _, step, width in _audio_steps(executable):
+        places[width].append(_where(executable, step))
     for (lanes, how), wheres in places.items():
         events.emit(
             "vectorized" if lanes > 1 else "not_vectorized",
@@ -86,40 +90,39 @@ def announce(plan: Executable) -> None:
         )
 
 
-def label(plan: Executable, step: Step) -> str:
-    ops = (
-        Counter(plan.schedule.graph.nodes[index].op for index in step.loop.nodes) if step.loop else Counter()
-    )
+def label(executable: Executable, step: Step) -> str:
+    ops = Counter(executable.schedule.graph.nodes[index].op for index in _members(step))
     if step.kernel == "map" or "probe" in ops:
         return next(iter(ops), "copy")
     if step.kernel not in ("compiled", "interpret"):
         return step.kernel
-    fused = [f"{count} {op}" for op, count in ops.items() if op in RECURRENCES]
-    others = sum(count for op, count in ops.items() if op not in (*RECURRENCES, "second"))
-    return f"{step.kernel} ({', '.join(fused + [f'{others} op' + 's' * (others > 1)] * bool(others))})"
+    parts = [f"{count} {op}" for op, count in ops.items() if op in RECURRENCES]
+    if others := sum(count for op, count in ops.items() if op not in (*RECURRENCES, "second")):
+        parts.append(f"{others} ops" if others > 1 else "1 op")
+    return f"{step.kernel} ({', '.join(parts)})"
 
 
-def _where(plan: Executable, step: Step) -> str:
-    return PurePath(plan.schedule.graph.nodes[step.loop.nodes[-1]].where).name if step.loop else ""
+def _where(executable: Executable, step: Step) -> str:
+    return PurePath(executable.schedule.graph.nodes[step.loop.nodes[-1]].where).name if step.loop else ""
 
 
 def _size(nbytes: float) -> str:
     return f"{nbytes / (1 << 20):.1f} MiB" if nbytes >= 1 << 20 else f"{nbytes / 1024:.1f} KiB"
 
 
-def _streamed_bytes(plan: Executable) -> float:
+def _streamed_bytes(executable: Executable) -> float:
     """For each frame, what is read or written in delays and spectra that do not fit the level 1 cache."""
-    nodes, total = plan.schedule.graph.nodes, 0.0
-    for step in (step for task in plan.image.steps for step in task):
-        if step.kernel == "convolve" and 16 * step.words[0] * step.words[1] > plan.options.cache_bytes // 2:
+    nodes, room, total = executable.schedule.graph.nodes, executable.options.cache_bytes // 2, 0.0
+    for step in (step for task in executable.image.steps for step in task):
+        if step.kernel == "convolve" and 16 * step.words[0] * step.words[1] > room:
             total += 16 * step.words[1]
-    if plan.image.sizes.get("delays", 0) > plan.options.cache_bytes // 2:
+    if executable.image.sizes.get("delays", 0) > room:
         total += sum(4 * node.lanes for node in nodes if node.op in ("line", "delay", "tap"))
     return total
 
 
-def explain(plan: Executable, inlined: set[str]) -> str:
-    graph, options, image = plan.graph, plan.options, plan.image
+def explain(executable: Executable, inlined: set[str]) -> str:
+    graph, options, image = executable.graph, executable.options, executable.image
     names = ", ".join(sorted(name for name in inlined if name[0] not in "<_")) or "one function"
     origin = f"from the calls of {names}" if inlined else "from a graph"
     lines = [
@@ -130,31 +133,31 @@ def explain(plan: Executable, inlined: set[str]) -> str:
         "",
         "Passes",
         f"  {'functions':<12} {'inline':<12} {len(graph.nodes)} nodes {origin}",
-        *(f"  {report.group:<12} {report.name:<12} {report.note}" for report in plan.reports),
+        *(f"  {group:<12} {name:<12} {note}" for group, name, note in executable.notes),
         "",
-        f"Loops: {vector_share(plan):.0%} of the arithmetic runs as vectors",
+        f"Loops: {vector_share(executable):.0%} of the arithmetic runs as vectors",
     ]
-    for number, (task, steps) in enumerate(zip(plan.schedule.tasks, image.steps, strict=True)):
-        if not number:
-            lines += [f"  control: {len(steps)} steps, which run only while a parameter moves"] * bool(steps)
-            continue
+    if control := image.steps[0]:
+        lines.append(f"  control: {len(control)} steps, which run only while a parameter moves")
+    for number, task in enumerate(executable.schedule.tasks[1:], 1):
         lines.append(
             f"  task {number}, stage {task.stage}: tiles of {task.tile} frames, "
             f"{_size(image.tile_bytes[number])}, "
-            f"about {loops_cost(plan.schedule, task.loops):.0f} cycles a frame"
+            f"about {loops_cost(executable.schedule, task.loops):.0f} cycles a frame"
         )
-        for step in steps:
-            width = _width(plan, task, step)
+        for step in image.steps[number]:
+            width = _width(executable, task, step)
             how = f"guards the next {step.skip}" if step.skip else f"width {width.lanes}, {width.how}"
-            name, where = label(plan, step), _where(plan, step)
+            name, where = label(executable, step), _where(executable, step)
             lines.append(f"    {name:<32} {step.width:>2} lane(s)  {how:<34} {where}".rstrip())
+    misses = _streamed_bytes(executable) / constants().cache_line
     sizes = ", ".join(f"{purpose} {_size(nbytes)}" for purpose, nbytes in image.sizes.items() if nbytes)
     lines += [
         "",
         f"Working set: {_size(sum(image.sizes.values()))} ({sizes})",
         f"  the largest task takes {_size(max(image.tile_bytes[1:]))} of a level 1 cache of "
         f"{_size(options.cache_bytes)}",
-        f"  estimated level 1 misses: {_streamed_bytes(plan) / _CACHE_LINE:.2f} a frame, all in sequence",
+        f"  estimated level 1 misses: {misses:.2f} a frame, all in sequence",
     ]
     return "\n".join(lines)
 
@@ -163,26 +166,22 @@ _BOX, _GAP = (210, 44), (14, 26)
 _COLOURS = {"across time": "#d8ecff", "across lanes": "#d9f5dc", "scalar": "#ffe0d6"}
 
 
-def picture(plan: Executable) -> str:
+def picture(executable: Executable) -> str:
     """SVG: a box for each step of the audio, below those that it waits for. Feedback is dashed."""
-    schedule, nodes = plan.schedule, plan.schedule.graph.nodes
-    rows: defaultdict[int, list[tuple[int, Step]]] = defaultdict(list)
+    schedule, nodes = executable.schedule, executable.schedule.graph.nodes
+    rows: defaultdict[int, list[tuple[int, Step, Width]]] = defaultdict(list)
     spot: dict[int, tuple[int, int]] = {}  # of each node's step: its row and column
-    for number, steps in enumerate(plan.image.steps):
-        for step in steps if number else ():
-            if members := step.loop.nodes if step.loop else ():
-                needs = [
-                    spot[arg][0] for index in members for arg in waits_for(schedule, index) if arg in spot
-                ]
-                row = max(needs, default=-1) + 1
-                spot.update(dict.fromkeys(members, (row, len(rows[row]))))
-                rows[row].append((number, step))
+    for number, step, used in _audio_steps(executable):
+        if members := _members(step):
+            needs = [spot[arg][0] for index in members for arg in waits_for(schedule, index) if arg in spot]
+            row = max(needs, default=-1) + 1
+            spot.update(dict.fromkeys(members, (row, len(rows[row]))))
+            rows[row].append((number, step, used))
     columns = max(map(len, rows.values()))
 
     def corner(row: int, column: int) -> tuple[float, float]:
-        return _GAP[0] + (column + (columns - len(rows[row])) / 2) * (_BOX[0] + _GAP[0]), _GAP[1] + row * (
-            _BOX[1] + _GAP[1]
-        )
+        centred = column + (columns - len(rows[row])) / 2
+        return _GAP[0] + centred * (_BOX[0] + _GAP[0]), _GAP[1] + row * (_BOX[1] + _GAP[1])
 
     edges = {
         (spot[arg], spot[index])
@@ -206,10 +205,13 @@ def picture(plan: Executable) -> str:
             f'fill="none" stroke="#667"{dashes}/>'
         )
     for row, boxes in rows.items():
-        for column, (number, step) in enumerate(boxes):
-            (x, y), used = corner(row, column), _width(plan, schedule.tasks[number], step)
-            how = used.how.partition(":")[0]
-            texts = f"{label(plan, step)} × {step.width}", f"task {number}, {how}", _where(plan, step)
+        for column, (number, step, used) in enumerate(boxes):
+            (x, y), how = corner(row, column), used.how.partition(":")[0]
+            texts = (
+                f"{label(executable, step)} × {step.width}",
+                f"task {number}, {how}",
+                _where(executable, step),
+            )
             colour = _COLOURS.get(how, "#f3ebff")
             parts.append(
                 f'<rect x="{x}" y="{y}" width="{_BOX[0]}" height="{_BOX[1]}" '

@@ -1,18 +1,23 @@
-"""The seconds that a batch would take on devices, from their calibration. It never changes a result."""
+"""The cost model: how long a batch would take on the CPU and on devices. It never changes a result."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fatsimd.dsp.gpu.dispatch import STATIONS, choose_shape
+import numpy as np
+
+from fatsimd.dsp.gpu.dispatch import WORKERS, choose_shape
 from fatsimd.dsp.gpu.emitter import Code
-from fatsimd.dsp.gpu.pipelines import source_for
-from fatsimd.dsp.gpu.stages import Phase, Walk
+from fatsimd.dsp.gpu.stages import Phase, TileLoop
+from fatsimd.dsp.gpu.workers import source_for
 from fatsimd.dsp.ir import Node
-from fatsimd.dsp.runtime.clips import Job
-from fatsimd.gpu.calibration import STEP, WARP, speeds
+from fatsimd.dsp.runtime.clips import ClipBatch
+from fatsimd.dsp.runtime.streams import Stream
+from fatsimd.gpu.calibration import STEP, WARP, best_seconds, speeds
 from fatsimd.gpu.device import Device
 
-_GROUP = 128  # items, as tuning would find where there is work for them
+_PROBE = 8192  # frames
+_GROUP = 128  # the work-group size that tuning is assumed to choose
 _COMPILING = 0.5, 0.002  # seconds, and more for each node: a guess, since a driver may have it cached
 
 
@@ -22,7 +27,7 @@ class Forecast(NamedTuple):
     setup: float  # compiling and launching
     transfer: float
     throughput: float  # if the batch kept the whole device busy
-    latency: float  # of the longest clip, which one group walks through
+    latency: float  # of the longest clip, which one work-group renders from start to end
 
     @property
     def seconds(self) -> float:
@@ -33,19 +38,29 @@ class Forecast(NamedTuple):
         return self._fields[self.index(max(self))]
 
 
+def cpu_seconds(batch: ClipBatch, threads: int) -> float:
+    """Extrapolated from timing the program itself on a little silence."""
+    stream, lengths = Stream(batch.executable, max(threads // len(batch.lengths), 1), False), batch.lengths
+    block = np.zeros((_PROBE, stream.channels), np.float32) if stream.channels else _PROBE
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        seconds = best_seconds(lambda: stream.process(block), repeats=2)
+    return seconds / _PROBE * max(sum(lengths) / min(threads, len(lengths)), max(lengths))
+
+
 def _steps(nodes: Sequence[Node], node: Node) -> float:
-    """For one lane of one frame."""
+    """The work for one lane of one frame, in steps of the calibration kernel."""
     if node.op == "partitions":
         n, taps = node.attr
         return float(len(taps) / n + n.bit_length())
-    return (
-        2 * len(node.attr) if node.op == "fir" else nodes[node.args[0]].lanes if node.op == "sum" else 1
-    ) / STEP
+    if node.op == "fir":
+        return 2 * len(node.attr) / STEP
+    return (nodes[node.args[0]].lanes if node.op == "sum" else 1) / STEP
 
 
-def _load(nodes: Sequence[Node], step: Phase | Walk, tile: int) -> tuple[float, float]:
-    """For each frame: the steps of all items, and those that follow one another."""
-    if isinstance(step, Walk):
+def _load(nodes: Sequence[Node], step: Phase | TileLoop, tile: int) -> tuple[float, float]:
+    """For each frame: the steps of all work-items together, and those on the critical path."""
+    if isinstance(step, TileLoop):
         loads = [_load(nodes, each, step.tile) for steps in step.rounds for each in steps]
         return sum(work for work, _ in loads), sum(path for _, path in loads)
     steps = 1 + sum(_steps(nodes, nodes[index]) for index in step.nodes)
@@ -54,26 +69,23 @@ def _load(nodes: Sequence[Node], step: Phase | Walk, tile: int) -> tuple[float, 
     return steps * max(items, WARP) / frames, steps * -(-items // _GROUP) / frames
 
 
-def forecast(job: Job, code: Code, devices: Sequence[Device]) -> Forecast:
-    """They get equal shares, so the slowest counts."""
+def forecast(batch: ClipBatch, code: Code, devices: Sequence[Device]) -> Forecast:
+    """The devices get equal shares, so the slowest one decides."""
     graph, work, path = code.flow.graph, 0.0, 0.0
     for stage in code.stages[1:]:
-        more_work, more_path = _load(graph.nodes, stage.walk, stage.walk.tile)
+        more_work, more_path = _load(graph.nodes, stage.loop, stage.loop.tile)
         work += more_work + sum(_steps(graph.nodes, graph.nodes[index]) for index in stage.convolutions)
         path += 0 if stage.sliced else more_path
-    shape, used = choose_shape(job, code, devices), min(len(devices), len(job.lengths))
-    frames, longest = sum(job.lengths) / used, max(job.lengths)
+    shape, used = choose_shape(batch, code, devices), min(len(devices), len(batch.lengths))
+    frames, longest = sum(batch.lengths) / used, max(batch.lengths)
     transfers = frames / (shape.clips * shape.frames)
-    turns = -(-len(job.lengths) // (shape.clips * STATIONS * used))
-    side_by_side = min(2, len(job.lengths))  # one way each
+    turns = -(-len(batch.lengths) // (shape.clips * WORKERS * used))
+    side_by_side = min(2, len(batch.lengths))  # an upload and a download can overlap
     forecasts = []
     for device in devices[:used]:
         launch, byte, latency, throughput = speeds(device)
-        compiling = (
-            0
-            if device.has_compiled(source_for(device, code))
-            else _COMPILING[0] + _COMPILING[1] * len(code.flow.edges)
-        )
+        compiled = device.has_compiled(source_for(device, code))
+        compiling = 0 if compiled else _COMPILING[0] + _COMPILING[1] * len(code.flow.edges)
         forecasts.append(
             Forecast(
                 setup=compiling + launch * transfers * (len(code.launches) + 2),
@@ -85,8 +97,8 @@ def forecast(job: Job, code: Code, devices: Sequence[Device]) -> Forecast:
     return max(forecasts, key=lambda each: each.seconds)
 
 
-def best_devices(job: Job, code: Code, devices: Sequence[Device]) -> tuple[list[Device], Forecast]:
-    """The fastest few: a slow one would hold the others up."""
-    ranked = sorted(devices, key=lambda device: forecast(job, code, [device]).seconds)
-    choices = [(ranked[:count], forecast(job, code, ranked[:count])) for count in range(1, len(ranked) + 1)]
+def best_devices(batch: ClipBatch, code: Code, devices: Sequence[Device]) -> tuple[list[Device], Forecast]:
+    """The best subset of the devices: a slow one would hold the others up."""
+    ranked = sorted(devices, key=lambda device: forecast(batch, code, [device]).seconds)
+    choices = [(ranked[:count], forecast(batch, code, ranked[:count])) for count in range(1, len(ranked) + 1)]
     return min(choices, key=lambda choice: choice[1].seconds)

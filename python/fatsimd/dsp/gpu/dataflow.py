@@ -10,7 +10,7 @@ from fatsimd.dsp.passes import branches, expressions, lowering, templates, vecto
 from fatsimd.dsp.passes.options import Options
 
 _VIEWS = "lanes", "delay"
-_LOOK_BACK = *ir.MEMORIES, "fir", "partitions"
+_LOOK_BACK = *ir.DELAY_OPS, "fir", "partitions"
 
 
 class Origin(NamedTuple):
@@ -23,28 +23,27 @@ class Origin(NamedTuple):
 
 class Edge(NamedTuple):
     source: int
-    least: int  # samples that it looks back
+    least: int  # the fewest and the most samples that it looks back
     most: int
     local: bool  # each lane reads only the same lane
-    direct: bool  # and only now, so a register can hold the value
+    direct: bool  # it is local and has no delay, so a register can hold the value
 
 
 @dataclass(frozen=True)
-class Flow:
+class Dataflow:
     graph: Graph  # its output is an "output" node
     views: dict[int, list[Origin]]
     edges: dict[int, list[Edge]]  # of each node that is computed
-    steady: set[int]  # the same for a whole clip
-    moving: bool
+    invariant: set[int]  # the same for a whole clip
+    moving: bool  # whether parameters have a value for each frame
 
     def origins(self, index: int) -> list[Origin]:
-        return self.views.get(index) or [
-            Origin(index, lane, 0) for lane in range(self.graph.nodes[index].lanes)
-        ]
+        lanes = self.graph.nodes[index].lanes
+        return self.views.get(index) or [Origin(index, lane, 0) for lane in range(lanes)]
 
 
 def _unfuse(graph: Graph, _: Options) -> tuple[Graph, str]:
-    """Recurrences were only named so that they could be packed into lanes."""
+    """Expands the fused recurrences again. They were only matched so that `pack` could make lanes of them."""
     seconds: dict[int, int] = {}
 
     def rule(builder: Builder, node: Node, _: int) -> int | None:
@@ -57,9 +56,10 @@ def _unfuse(graph: Graph, _: Options) -> tuple[Graph, str]:
     return ir.rewrite(graph, rule)[0], ""
 
 
-def _give_a_past(graph: Graph, _: Options) -> tuple[Graph, str]:
-    """What is steady has no ring, in which it could be 0 before the start. Nor has a loop of mere views."""
-    nodes, ringless = graph.nodes, ir.steady(graph)
+def _copy_before_delays(graph: Graph, _: Options) -> tuple[Graph, str]:
+    """A delay reads its source's ring, which holds 0 before the clip starts. An invariant value has no such
+    ring, and nor has a cycle of only views, so a copy is inserted to give them one."""
+    nodes, ringless = graph.nodes, ir.invariant(graph)
     for index, node in enumerate(nodes):
         if node.op == "lanes" and not ringless.isdisjoint(node.args):
             ringless.add(index)
@@ -68,42 +68,29 @@ def _give_a_past(graph: Graph, _: Options) -> tuple[Graph, str]:
     def rule(builder: Builder, node: Node, index: int) -> int | None:
         if node.op not in _LOOK_BACK or nodes[index].args[0] not in ringless:
             return None
-        return builder.keep(node._replace(args=(builder.add("copy", node.args[0]), *node.args[1:])))
+        return builder.keep(node.with_args((builder.add("copy", node.args[0]), *node.args[1:])))
 
     return ir.rewrite(graph, rule)[0], ""
 
 
 # None of them changes a bit.
-_TIDY = expressions.compose, expressions.fold, expressions.share, expressions.drop_dead
+_CLEANUP = expressions.compose, expressions.fold, expressions.merge_common, expressions.drop_dead
 _PASSES = (
-    *(branches.tabulate, lowering.expand, *_TIDY),
+    *(branches.tabulate, lowering.expand, *_CLEANUP),
     *(vectors.find_patterns, vectors.pack, _unfuse),
-    *(expressions.identities, expressions.reduce_strength, *_TIDY, _give_a_past),
+    *(expressions.identities, expressions.reduce_strength, *_CLEANUP, _copy_before_delays),
 )
 
 
-def _look_back(node: Node) -> tuple[int, int]:
-    """The least and the most, into its first argument."""
-    match node.op:
-        case "state":
-            return 1, 1
-        case "tap":
-            return node.attr[0], node.attr[1]
-        case "fir":
-            return 0, len(node.attr) - 1
-        case "partitions":
-            return 0, 2 * node.attr[0]
-    return 0, 0
-
-
-def _edges(flow: Flow, node: Node) -> list[Edge]:
+def _edges(flow: Dataflow, node: Node) -> list[Edge]:
     nodes, found = flow.graph.nodes, []
+    delays = 1 if node.op == "state" else ir.shortest_delay(node), ir.longest_delay(node)
     for position, arg in enumerate(node.args):
-        least, most = (0, 0) if position else _look_back(node)
+        least, most = (0, 0) if position else delays
         in_lane = node.op not in ("sum", "partitions")
         if arg not in flow.views:
             direct = in_lane and (position > 0 or node.op not in _LOOK_BACK)
-            if not (direct and nodes[arg].op == "const"):  # which is written out where it is used
+            if not (direct and nodes[arg].op == "const"):  # a constant becomes a literal in the source
                 found.append(Edge(arg, least, most, in_lane, direct))
             continue
         by_source = defaultdict(list)
@@ -115,7 +102,7 @@ def _edges(flow: Flow, node: Node) -> list[Edge]:
     return found
 
 
-def make_flow(graph: Graph, options: Options, moving: bool = False) -> Flow:
+def make_dataflow(graph: Graph, options: Options, moving: bool = False) -> Dataflow:
     """If parameters may be `moving`, they become "control" nodes, which have a value for each frame."""
     graph = expressions.specialize(graph, options)[0]
     if moving:
@@ -125,7 +112,7 @@ def make_flow(graph: Graph, options: Options, moving: bool = False) -> Flow:
         graph = each(graph, options)[0]
     builder = Builder(graph.nodes)
     graph = builder.finish(graph, [builder.add("output", graph.outputs[0])])
-    nodes, flow = graph.nodes, Flow(graph, {}, {}, ir.steady(graph), moving)
+    nodes, flow = graph.nodes, Dataflow(graph, {}, {}, ir.invariant(graph), moving)
     views = [index for index, node in enumerate(nodes) if node.op in _VIEWS]
     for (index,) in ir.components(views, lambda i: [arg for arg in nodes[i].args if nodes[arg].op in _VIEWS]):
         node = nodes[index]

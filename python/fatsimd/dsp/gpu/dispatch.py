@@ -1,4 +1,4 @@
-"""Spreads a batch over devices. Each device has several stations, and each station a thread, so that some
+"""Spreads a batch over devices. Each device has several workers, each on a thread of its own, so that some
 copy while others compute."""
 
 import collections
@@ -12,27 +12,23 @@ import numpy as np
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.gpu.emitter import Code
-from fatsimd.dsp.gpu.pipelines import Station, kernel_records
+from fatsimd.dsp.gpu.workers import Worker, kernel_records
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.runtime.clips import Job, blocks
+from fatsimd.dsp.runtime.clips import ClipBatch, stacked
 from fatsimd.gpu.device import Device, DeviceError
 
-STATIONS = 4  # of a device
+WORKERS = 4  # for each device
 TUNED_FROM = 1 << 25  # frames; a smaller batch is over before tuning would be
-_PINNED = 32 << 20  # bytes, for a station's input and for its output
+_PINNED = 32 << 20  # bytes, for a worker's input and for its output
 
 
-class Shape(NamedTuple):
-    """Of one transfer."""
-
+class TransferShape(NamedTuple):
     clips: int
     frames: int
 
 
 @dataclass
-class Account:
-    """What a device did."""
-
+class DeviceReport:
     device: Device
     clips: int = 0
     nbytes: int = 0  # of audio, both ways
@@ -56,90 +52,91 @@ class Account:
         }
 
 
-def choose_shape(job: Job, code: Code, devices: Sequence[Device]) -> Shape:
-    """A part for every station, as far as half of a device's memory and the pinned buffers allow."""
+def choose_shape(batch: ClipBatch, code: Code, devices: Sequence[Device]) -> TransferShape:
+    """Gives every worker a part, as far as half of a device's memory and the pinned buffers allow."""
     graph = code.flow.graph
     frame = 4 * max(graph.channels, graph.output_channels)
-    room = min(min(each.traits.memory // (2 * STATIONS), each.traits.largest_buffer) for each in devices)
-    clips = -(-len(job.lengths) // (STATIONS * len(devices)))
+    room = min(min(each.traits.memory // (2 * WORKERS), each.traits.largest_buffer) for each in devices)
+    clips = -(-len(batch.lengths) // (WORKERS * len(devices)))
     clips = max(1, min(clips, (room - 2 * _PINNED) // max(4 * code.floats, 1), _PINNED // (frame * ir.TICK)))
-    frames = min(code.span, max(job.lengths) + ir.TICK - 1, _PINNED // (frame * clips))
-    return Shape(clips, max(frames // ir.TICK, 1) * ir.TICK)
+    frames = min(code.span, max(batch.lengths) + ir.TICK - 1, _PINNED // (frame * clips))
+    return TransferShape(clips, max(frames // ir.TICK, 1) * ir.TICK)
 
 
-def parameter_rows(job: Job, numbers: Sequence[int]) -> Floats:
+def parameter_rows(batch: ClipBatch, numbers: Sequence[int]) -> Floats:
     columns = [np.empty((len(numbers), 0), np.float32)]
-    for name, parameter in job.plan.graph.parameters.items():
+    for name, parameter in batch.executable.graph.parameters.items():
         default = np.array(parameter.default, np.float32)
-        values = np.array([job.params[number].get(name, default) for number in numbers])
-        columns.append(np.where(values == default, default, values))  # to a stream, -0 for 0 is no change
+        values = np.array([batch.params[number].get(name, default) for number in numbers])
+        # As in a stream, setting -0 where the default is 0 changes nothing.
+        columns.append(np.where(values == default, default, values))
     return np.concatenate(columns, axis=1)
 
 
-def _render_part(job: Job, station: Station, part: Sequence[int], stop: threading.Event) -> int:
+def _render_part(batch: ClipBatch, worker: Worker, part: Sequence[int], stop: threading.Event) -> int:
     """The part's longest clips come first. Returns the bytes that it moved."""
-    station.begin(parameter_rows(job, part))
-    moved, longest = 0, job.lengths[part[0]]
-    for first in range(0, longest, station.frames):
+    worker.begin(parameter_rows(batch, part))
+    moved, longest = 0, batch.lengths[part[0]]
+    for first in range(0, longest, worker.frames):
         if stop.is_set():
             break
-        while job.lengths[part[-1]] <= first:
+        while batch.lengths[part[-1]] <= first:
             part = part[:-1]
-        frames = min(station.frames, longest - first)
-        source, result = station.staging(len(part), frames)
-        for rows, clips in blocks(job.inputs, part) if source.size else ():
+        frames = min(worker.frames, longest - first)
+        source, result = worker.staging(len(part), frames)
+        for rows, clips in stacked(batch.inputs, part) if source.size else ():
             piece = clips[:, first : first + frames]
             source[rows, : piece.shape[1]] = piece
             source[rows, piece.shape[1] :] = 0
-        station.advance(len(part), first, frames)
-        for rows, clips in blocks(job.outputs, part):
+        worker.advance(len(part), first, frames)
+        for rows, clips in stacked(batch.outputs, part):
             piece = clips[:, first : first + frames]
             piece[:] = result[rows, : piece.shape[1]]
         moved += source.nbytes + result.nbytes
     return moved
 
 
-def _round(
-    job: Job, code: Code, shape: Shape, accounts: list[Account], parts: list[list[int]]
+def _render_parts(
+    batch: ClipBatch, code: Code, shape: TransferShape, reports: list[DeviceReport], parts: list[list[int]]
 ) -> list[list[int]]:
-    """Returns the parts that were left when their devices failed."""
-    crew = (accounts * STATIONS)[: len(parts)]
-    waiting, left = collections.deque(parts[len(crew) :]), list[list[int]]()
-    stop, counting = threading.Event(), threading.Lock()
-    tuning = {account.device: threading.Lock() for account in accounts}
+    """Returns the parts that were left undone because their devices failed."""
+    slots = (reports * WORKERS)[: len(parts)]
+    waiting, left = collections.deque(parts[len(slots) :]), list[list[int]]()
+    stop, lock = threading.Event(), threading.Lock()
+    tuning = {report.device: threading.Lock() for report in reports}
 
-    def work(account: Account, part: list[int]) -> None:
+    def work(report: DeviceReport, part: list[int]) -> None:
         try:
-            with tuning[account.device]:  # the others wait, or they would disturb the timing
-                station = Station(account.device, code, *shape)
-                if not account.group_size and sum(job.lengths) >= TUNED_FROM:
-                    station.tune(parameter_rows(job, part[:1] * shape.clips))
-                station.group_size = account.group_size = account.group_size or station.group_size
+            with tuning[report.device]:  # the others wait, or they would disturb the timing
+                worker = Worker(report.device, code, *shape)
+                if not report.group_size and sum(batch.lengths) >= TUNED_FROM:
+                    worker.tune(parameter_rows(batch, part[:1] * shape.clips))
+                worker.group_size = report.group_size = report.group_size or worker.group_size
             while part and not stop.is_set():
-                moved, faulty = _render_part(job, station, part, stop), station.met_faults()
-                with counting:
-                    account.clips, account.nbytes = account.clips + len(part), account.nbytes + moved
-                    account.faulty += part if faulty else []
-                    account.calls += station.calls
-                    station.calls.clear()
+                moved, faulty = _render_part(batch, worker, part, stop), worker.met_faults()
+                with lock:
+                    report.clips, report.nbytes = report.clips + len(part), report.nbytes + moved
+                    report.faulty += part if faulty else []
+                    report.calls += worker.calls
+                    worker.calls.clear()
                     part = waiting.popleft() if waiting else []
         except DeviceError as error:
-            account.failure = account.failure or error
+            report.failure = report.failure or error
             left.append(part)
 
-    with ThreadPoolExecutor(len(crew), "fatsimd-gpu") as pool:
+    with ThreadPoolExecutor(len(slots), "fatsimd-gpu") as pool:
         try:
-            list(pool.map(work, crew, parts))
+            list(pool.map(work, slots, parts))
         finally:
             stop.set()  # after Ctrl-C
     return [*left, *waiting]
 
 
-def run(job: Job, code: Code, devices: Sequence[Device]) -> tuple[list[Account], list[int]]:
+def run(batch: ClipBatch, code: Code, devices: Sequence[Device]) -> tuple[list[DeviceReport], list[int]]:
     """What a device leaves undone goes to the others. Also returns the clips that none could render."""
-    shape, accounts = choose_shape(job, code, devices), [Account(device) for device in devices]
-    order = sorted(range(len(job.lengths)), key=lambda number: -job.lengths[number])
+    shape, reports = choose_shape(batch, code, devices), [DeviceReport(device) for device in devices]
+    order = sorted(range(len(batch.lengths)), key=lambda number: -batch.lengths[number])
     parts = [order[start : start + shape.clips] for start in range(0, len(order), shape.clips)]
-    while parts and (sound := [account for account in accounts if not account.failure]):
-        parts = _round(job, code, shape, sound, parts)
-    return accounts, sorted(number for part in parts for number in part)
+    while parts and (working := [report for report in reports if not report.failure]):
+        parts = _render_parts(batch, code, shape, working, parts)
+    return reports, sorted(number for part in parts for number in part)

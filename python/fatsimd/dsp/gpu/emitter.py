@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.spectra import partition_tables
-from fatsimd.dsp.gpu.dataflow import Flow
+from fatsimd.dsp.gpu.dataflow import Dataflow
 from fatsimd.dsp.gpu.rings import Memory, place_rings
-from fatsimd.dsp.gpu.stages import Phase, Stage, Walk, make_stages
+from fatsimd.dsp.gpu.stages import Phase, Stage, TileLoop, make_stages
 from fatsimd.dsp.ir import Floats
 from fatsimd.dsp.passes.expressions import uniform
 
 SLICE = 2 * ir.TICK  # a group's frames in a sliced stage
-_FLOATS = 1 << 24  # of a clip's memory
+_FLOATS = 1 << 24  # the most memory that a clip should take
 
 _KERNELS, _PARTITIONS = (
     Path(__file__).with_name(name).read_text("utf-8") for name in ("kernels.h", "partitions.h")
@@ -29,7 +29,7 @@ _KERNELS, _PARTITIONS = (
 class Launch(NamedTuple):
     kernel: str
     slice: int = 0  # the frames for each group; 0 for all of a clip's
-    setting: int = 0  # where a convolution is described in `words`
+    setting: int = 0  # of a convolution: the offset of its `struct partitions` in `words`
 
     def slices(self, first: int, frames: int) -> int:
         """A convolution has a group for each block that these frames complete."""
@@ -40,7 +40,7 @@ class Launch(NamedTuple):
 
 @dataclass(frozen=True)
 class Code:
-    flow: Flow
+    flow: Dataflow
     stages: list[Stage]
     source: str
     words: NDArray[np.uint32]
@@ -70,10 +70,10 @@ def _tree(term: Callable[[int], str], lanes: int, first: int = 0, step: int = 1)
     return f"({_tree(term, lanes, first, 2 * step)} + {_tree(term, lanes, first + step, 2 * step)})"
 
 
-class _Writer:
+class _Emitter:
     """In what it writes, `t` is the frame's number in the clip, `lane` the lane, and `v7` node 7's value."""
 
-    def __init__(self, flow: Flow, memory: Memory) -> None:
+    def __init__(self, flow: Dataflow, memory: Memory) -> None:
         self.flow, self.nodes, self.memory = flow, flow.graph.nodes, memory
         self.words, self.tables = [0], [np.zeros(1, np.float32)]
         widths = [len(each.default) for each in flow.graph.parameters.values()]
@@ -81,13 +81,13 @@ class _Writer:
         self._first_lanes = dict(zip(flow.graph.parameters, starts, strict=True))
         self._places: dict[tuple[int, ...] | bytes, int] = {}
 
-    def in_words(self, values: Sequence[int]) -> int:
+    def add_words(self, values: Sequence[int]) -> int:
         if (key := tuple(values)) not in self._places:
             self._places[key] = len(self.words)
             self.words += values
         return self._places[key]
 
-    def in_table(self, values: Floats) -> int:
+    def add_table(self, values: Floats) -> int:
         if (key := values.tobytes()) not in self._places:
             self._places[key] = sum(map(len, self.tables))
             self.tables.append(values)
@@ -102,12 +102,13 @@ class _Writer:
         ]
 
     def by_lane(self, values: Sequence[int], lane: str) -> str:
+        """An expression for values[lane]: a constant, a linear function of the lane, or a table lookup."""
         steps = {b - a for a, b in itertools.pairwise(values)}
         if steps <= {0}:
             return str(values[0])
         if len(steps) == 1 and (step := steps.pop()) > 0:
             return f"({values[0]} + {lane}{f' * {step}' if step > 1 else ''})"
-        return f"words[{self.in_words(values)} + {lane}]"
+        return f"words[{self.add_words(values)} + {lane}]"
 
     def stored(self, index: int, t: str = "t", lane: str = "lane") -> str:
         columns = zip(*self.addresses(index), strict=True)
@@ -118,15 +119,15 @@ class _Writer:
 
     def constant(self, node: ir.Node) -> str:
         value = uniform(node)
-        return f"table[{self.in_table(node.attr)} + lane]" if value is None else _literal(value)
+        return f"table[{self.add_table(node.attr)} + lane]" if value is None else _literal(value)
 
     def partitions(self, index: int) -> int:
         """Adds its `struct partitions` to the words."""
         (n, taps), (source,) = self.nodes[index].attr, self.nodes[index].args
         count, tables = -(-len(taps) // n), partition_tables(n, taps)
-        places = self.in_table(tables[: 2 * n]), self.in_table(tables[-2 * n * count :])
+        places = self.add_table(tables[: 2 * n]), self.add_table(tables[-2 * n * count :])
         spectra, sums = self.memory.spectra[index]
-        return self.in_words(
+        return self.add_words(
             [n, count, *places, *self.addresses(source)[0], *spectra, *sums, *self.memory.values[index]]
         )
 
@@ -138,10 +139,10 @@ class _Writer:
         def added(base: str, count: int) -> str:
             return f"v{index} += {_tree(lambda k: self.stored(x, lane=f'({base} + {k})'), count)};"
 
-        loop = f"for (uint32_t k = 0; k < {whole}; k += {ir.GROUP})"
+        head = f"for (uint32_t k = 0; k < {whole}; k += {ir.GROUP})"
         return [
             f"float v{index} = -0.0f;",
-            *(_block(loop, [added("k", ir.GROUP)]) if whole else []),
+            *(_block(head, [added("k", ir.GROUP)]) if whole else []),
             *([added(str(whole), lanes - whole)] if whole < lanes else []),
         ]
 
@@ -152,15 +153,15 @@ class _Writer:
             case "sum":
                 return self.total(index)
             case "fir":
-                product = f"{self.stored(args[0], 't - k')} * table[{self.in_table(attr)} + k]"
+                product = f"{self.stored(args[0], 't - k')} * table[{self.add_table(attr)} + k]"
                 return [
                     f"float v{index} = 0;",
                     f"for (uint32_t k = {len(attr)}; k--;) v{index} += {product};",
                 ]
             case "output":
-                return [f"give(output + {sample}, {operand(args[0])}, faulty);"]
+                return [f"write_output(output + {sample}, {operand(args[0])}, faulty);"]
             case "input":
-                value = f"taken(input[{sample}], faulty)"
+                value = f"read_input(input[{sample}], faulty)"
             case "const":
                 value = self.constant(node)
             case "param" | "control":
@@ -173,7 +174,7 @@ class _Writer:
             case "tap":
                 value = self.stored(args[0], f"t - clipped({operand(args[1])}, {attr[0]}, {attr[1]})")
             case "table":
-                value = f"table[{self.in_table(attr)} + clipped({operand(args[0])}, 0, {len(attr) - 1})]"
+                value = f"table[{self.add_table(attr)} + clipped({operand(args[0])}, 0, {len(attr) - 1})]"
             case "noise":
                 value = f"noise_at({operand(args[0])}, t)"
             case _:
@@ -188,14 +189,14 @@ class _Writer:
                 [f"transform(memory, table, {p}, t);", f"respond(memory, table, {p}, t);", "BARRIER();"],
             )
         # Loads come first, since a compiler may not move one above a store to the same array.
-        inside, steady, loads, body = set(phase.nodes), dict[int, str](), dict[int, str](), list[str]()
+        inside, invariant, loads, body = set(phase.nodes), dict[int, str](), dict[int, str](), list[str]()
 
         def operand(arg: int) -> str:
             if arg not in inside:
                 if arg in self.flow.views and any(origin.node in inside for origin in self.flow.views[arg]):
                     return self.stored(arg)
                 value = self.constant(self.nodes[arg]) if self.nodes[arg].op == "const" else self.stored(arg)
-                (steady if arg in self.flow.steady else loads)[arg] = f"const float v{arg} = {value};"
+                (invariant if arg in self.flow.invariant else loads)[arg] = f"const float v{arg} = {value};"
             return f"v{arg}"
 
         for index in phase.nodes:
@@ -203,58 +204,60 @@ class _Writer:
             body += [f"{self.stored(index)} = v{index};"] if index in self.memory.values else []
         if phase.kind == "wide":
             place = f"const uint32_t t = {start} + i / {phase.lanes}, lane = i % {phase.lanes};"
-            lines = [place, *steady.values(), *loads.values(), *body]
-            return _block(f"SHARE_OUT(i, {count} * {phase.lanes})", lines)
+            lines = [place, *invariant.values(), *loads.values(), *body]
+            return _block(f"PARALLEL_FOR(i, {count} * {phase.lanes})", lines)
         cells = {i: f"memory[{ring.offset} + lane]" for i, ring in self.memory.carried.items() if i in inside}
         body += [f"s{index} = v{self.nodes[index].args[0]};" for index in cells]
         lines = [
-            *steady.values(),
+            *invariant.values(),
             *(f"float s{index} = at_tick({cell}, {start});" for index, cell in cells.items()),
             *_block(f"for (uint32_t t = {start}; t != {start} + {count}; t++)", [*loads.values(), *body]),
             *(f"{cell} = s{index};" for index, cell in cells.items()),
         ]
-        return _block(f"SHARE_OUT(lane, {phase.lanes})", lines)
+        return _block(f"PARALLEL_FOR(lane, {phase.lanes})", lines)
 
-    def walk(self, walk: Walk, start: str, count: str, depth: int = 0) -> list[str]:
+    def loop(self, loop: TileLoop, start: str, count: str, depth: int = 0) -> list[str]:
         done, at, size = f"done{depth}", f"start{depth}", f"count{depth}"
-        lines = [f"const uint32_t {at} = {start} + {done}, {size} = fewer({walk.tile}, {count} - {done});"]
-        for steps in walk.rounds:
+        lines = [
+            f"const uint32_t {at} = {start} + {done}, {size} = smaller_of({loop.tile}, {count} - {done});"
+        ]
+        for steps in loop.rounds:
             for step in steps:
                 lines += (
-                    self.walk(step, at, size, depth + 1)
-                    if isinstance(step, Walk)
+                    self.loop(step, at, size, depth + 1)
+                    if isinstance(step, TileLoop)
                     else self.phase(step, at, size)
                 )
             lines.append("BARRIER();")
-        return _block(f"for (uint32_t {done} = 0; {done} < {count}; {done} += {walk.tile})", lines)
+        return _block(f"for (uint32_t {done} = 0; {done} < {count}; {done} += {loop.tile})", lines)
 
     def kernel(self, name: str, stage: Stage) -> list[str]:
         start, count = "first", "frames"
         if stage.sliced:
-            start, count = f"first + SLICE * {SLICE}", f"fewer({SLICE}, frames - SLICE * {SLICE})"
-        lines = ["GLOBAL float *memory = MEMORY;", *self.walk(stage.walk, start, count)]
+            start, count = f"first + SLICE * {SLICE}", f"smaller_of({SLICE}, frames - SLICE * {SLICE})"
+        lines = ["GLOBAL float *memory = MEMORY;", *self.loop(stage.loop, start, count)]
         return ["", *_block(f"KERNEL {name}(PARAMETERS)", lines)]
 
 
-def emit(flow: Flow, span: int) -> Code:
-    """The span is shortened while that brings a clip's memory nearer to _FLOATS."""
+def emit(flow: Dataflow, span: int) -> Code:
+    """While a clip needs more than _FLOATS of memory, the span is halved if that saves a tenth of it."""
     stages = make_stages(flow)
     memory = place_rings(flow, stages, span)
     while memory.floats > _FLOATS and span > SLICE:
         if (smaller := place_rings(flow, stages, span // 2)).floats > 0.9 * memory.floats:
             break
         memory, span = smaller, span // 2
-    writer, lines = _Writer(flow, memory), list[str]()
+    emitter, lines = _Emitter(flow, memory), list[str]()
     setup, launches = list[Launch](), list[Launch]()
     for number, stage in enumerate(stages):
-        if stage.walk.rounds:
-            lines += writer.kernel(f"stage{number}", stage)
-            (launches if number else setup).append(Launch(f"stage{number}", SLICE * stage.sliced))
+        if stage.loop.rounds:
+            lines += emitter.kernel(f"stage{number}", stage)
+            (launches if number else setup).append(Launch(f"stage{number}", SLICE if stage.sliced else 0))
         for index in stage.convolutions:
-            n, setting = flow.graph.nodes[index].attr[0], writer.partitions(index)
+            n, setting = flow.graph.nodes[index].attr[0], emitter.partitions(index)
             launches += Launch("transforms", n, setting), Launch("responses", n, setting)
     names = {"FLOATS": memory.floats, "TICK": ir.TICK, "TINY": _literal(ir.TINY)}
     defines = [f"#define {name} {value}" for name, value in names.items()]
     source = "\n".join([*defines, _KERNELS, _PARTITIONS if memory.spectra else "", *lines, ""])
-    words, table = np.array(writer.words).astype(np.uint32), np.concatenate(writer.tables)
-    return Code(flow, stages, source, words, table, memory.floats, writer.parameters, span, setup, launches)
+    words, table = np.array(emitter.words).astype(np.uint32), np.concatenate(emitter.tables)
+    return Code(flow, stages, source, words, table, memory.floats, emitter.parameters, span, setup, launches)

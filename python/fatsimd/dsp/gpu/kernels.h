@@ -1,4 +1,4 @@
-/* What every audio program's source starts with, in the dialect of core/gpu/prelude.h. The operations
+/* What every audio program's source starts with, in the dialect of fatsimd/gpu/prelude.h. The operations
  * are those of libsimd/kernels/audio/scalar.c. */
 
 /* A CPU does best with groups of one item. PoCL 3.1 also aborts on some loops around barriers. */
@@ -21,9 +21,9 @@
 #define CLIP ((uint64_t)(GROUP / slices))
 #define SLICE (GROUP % slices)
 #define MEMORY (memories + CLIP * FLOATS)
-#define SHARE_OUT(i, count) for (uint32_t i = IN_GROUP; i < (count); i += GROUP_SIZE)
+#define PARALLEL_FOR(i, count) for (uint32_t i = IN_GROUP; i < (count); i += GROUP_SIZE)
 
-FUNCTION uint32_t fewer(uint32_t a, uint32_t b) { return a < b ? a : b; }
+FUNCTION uint32_t smaller_of(uint32_t a, uint32_t b) { return a < b ? a : b; }
 FUNCTION int is_finite(float x) { return (float_bits(x) & 0x7fffffff) < 0x7f800000; }
 FUNCTION float without_tiny(float x) { return fabsf(x) < TINY ? 0.0f : x; }
 
@@ -63,14 +63,14 @@ FUNCTION float noise_at(float key, uint32_t t) {
     return (float)(scrambled(scrambled(t) + scrambled((uint32_t)key + 1)) >> 8) * 0x1p-23f - 1;
 }
 
-FUNCTION float taken(float x, GLOBAL uint32_t *faulty) {
+FUNCTION float read_input(float x, GLOBAL uint32_t *faulty) {
     if (!is_finite(x))
         *faulty = 1;
     return without_tiny(x);
 }
 
-/* On bits, since a compiler may take one NaN for another. */
-FUNCTION void give(GLOBAL float *to, float x, GLOBAL uint32_t *faulty) {
+/* Makes every NaN the same. It works on the bits, since a compiler may replace one NaN with another. */
+FUNCTION void write_output(GLOBAL float *to, float x, GLOBAL uint32_t *faulty) {
     if (!is_finite(x))
         *faulty = 1;
     *(GLOBAL uint32_t *)to = (float_bits(x) & 0x7fffffff) > 0x7f800000 ? 0x7fc00000 : float_bits(x);

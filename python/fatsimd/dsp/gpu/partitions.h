@@ -12,12 +12,12 @@ struct partitions {
 /* The spectrum of the block that starts at frame t, with the block before it. */
 FUNCTION void transform(GLOBAL float *memory, GLOBAL const float *table, struct partitions p, uint32_t t) {
     GLOBAL float *re = memory + p.spectra + 2 * (t & p.spectra_mask), *im = re + p.n;
-    SHARE_OUT(i, 2 * p.n) re[i] = memory[p.in + ((t - p.n + i - p.in_delay) & p.in_mask) * p.in_stride];
+    PARALLEL_FOR(i, 2 * p.n) re[i] = memory[p.in + ((t - p.n + i - p.in_delay) & p.in_mask) * p.in_stride];
     BARRIER();
     uint32_t level = 62 - leading_zeros64(p.n);
     do {
         const uint32_t d = 1u << level;
-        SHARE_OUT(i, p.n / 2) {
+        PARALLEL_FOR(i, p.n / 2) {
             const uint32_t a = 2 * i - (i & (d - 1)), b = a + d, root = p.roots + ((p.n / 2 + i) >> level);
             const float c = table[root], s = table[p.n + root], ar = re[a], ai = im[a];
             const float tr = re[b] * c - im[b] * s, ti = re[b] * s + im[b] * c;
@@ -31,7 +31,7 @@ FUNCTION void transform(GLOBAL float *memory, GLOBAL const float *table, struct 
 /* From the spectra up to that of the block at frame t, the output of the block after it. */
 FUNCTION void respond(GLOBAL float *memory, GLOBAL const float *table, struct partitions p, uint32_t t) {
     GLOBAL float *re = memory + p.sums + 2 * (t & p.sums_mask), *im = re + p.n;
-    SHARE_OUT(i, p.n) {
+    PARALLEL_FOR(i, p.n) {
         float sr = 0, si = 0;
         for (uint32_t k = 0; k < p.count; k++) {
             GLOBAL const float *x = memory + p.spectra + 2 * ((t - k * p.n) & p.spectra_mask) + i;
@@ -45,7 +45,7 @@ FUNCTION void respond(GLOBAL float *memory, GLOBAL const float *table, struct pa
     uint32_t level = 0;
     do {
         const uint32_t d = 1u << level;
-        SHARE_OUT(i, p.n / 2) {
+        PARALLEL_FOR(i, p.n / 2) {
             const uint32_t a = 2 * i - (i & (d - 1)), b = a + d, root = p.roots + ((p.n / 2 + i) >> level);
             const float c = table[root], s = table[p.n + root], dr = re[a] - re[b], di = im[a] - im[b];
             re[a] += re[b], im[a] += im[b];
@@ -53,7 +53,7 @@ FUNCTION void respond(GLOBAL float *memory, GLOBAL const float *table, struct pa
         }
         BARRIER();
     } while (1u << ++level < p.n);
-    SHARE_OUT(i, p.n) memory[p.out + ((t + p.n + i) & p.out_mask)] = im[i];
+    PARALLEL_FOR(i, p.n) memory[p.out + ((t + p.n + i) & p.out_mask)] = im[i];
 }
 
 /* Each slice is one of the blocks that these frames complete. */

@@ -1,8 +1,8 @@
-"""What runs together on a GPU. A work-group walks through a clip tile by tile, and meets at barriers.
+"""The GPU's schedule. A stage is a kernel, in which a work-group goes through a clip tile by tile.
 
-Its items share out the frames and lanes of what has no recurrence, and the lanes of what has one. FIR filters
-and convolutions end a stage, so that they, and every stage without a memory of its own, spread over time too.
-"""
+Its work-items divide the frames and lanes of stateless work among them, but only the lanes of a recurrence.
+FIR filters and convolutions end a stage, so that they, and every stage without state, can also be divided in
+time among several work-groups."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.gpu.dataflow import Edge, Flow
+from fatsimd.dsp.gpu.dataflow import Dataflow, Edge
 
-Kind = Literal["wide", "serial", "partitions", "walk"]
+# "wide" is parallel in frames and lanes, and "serial" in lanes only. "tiled" needs a TileLoop of its own.
+Kind = Literal["wide", "serial", "partitions", "tiled"]
 
 _SHORT = 16  # a loop through a shorter delay runs frame by frame, rather than with a barrier for each tile
-_MANY_LANES = 16  # they keep enough items busy without frames
+_MANY_LANES = 16  # this many keep enough work-items busy even frame by frame
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,55 +29,53 @@ class Phase:
 
 
 @dataclass(frozen=True, eq=False)
-class Walk:
-    """Each round ends at a barrier. A feedback loop that is shorter than the tile is a walk within it."""
+class TileLoop:
+    """A loop over tiles. Each round ends at a barrier. Feedback shorter than the tile is a nested loop."""
 
     tile: int
-    rounds: list[list["Phase | Walk"]]
+    rounds: list[list["Phase | TileLoop"]]
 
     def phases(self) -> Iterator[Phase]:
         for step in (step for steps in self.rounds for step in steps):
-            yield from step.phases() if isinstance(step, Walk) else [step]
+            yield from step.phases() if isinstance(step, TileLoop) else [step]
 
 
 @dataclass(frozen=True)
 class Stage:
-    walk: Walk
-    sliced: bool  # whether groups share out a clip's frames
+    loop: TileLoop
+    sliced: bool  # whether a clip's frames are divided among several work-groups
     convolutions: tuple[int, ...] = ()  # which follow it, with a group for each block
 
 
-def _within(flow: Flow, index: int, members: Collection[int], tile: int) -> list[Edge]:
+def _within(flow: Dataflow, index: int, members: Collection[int], tile: int) -> list[Edge]:
     """The edges on which a node waits for others of these, within one tile."""
     return [edge for edge in flow.edges[index] if edge.source in members and edge.least < tile]
 
 
-def _units(flow: Flow, members: Collection[int], tile: int) -> list[tuple[Kind, list[int]]]:
+def _units(flow: Dataflow, members: Collection[int], tile: int) -> list[tuple[Kind, list[int]]]:
     """Single nodes and cycles, each after those that it waits for."""
     inside, units = set(members), list[tuple[Kind, list[int]]]()
     for part in ir.components(sorted(inside), lambda i: [e.source for e in _within(flow, i, inside, tile)]):
         own = set(part)
         if edges := [edge for index in part for edge in _within(flow, index, own, tile)]:
             serial = all(edge.local and edge.least < _SHORT for edge in edges)
-            units.append(("serial" if serial else "walk", [i for _, (i,) in _units(flow, part, 1)]))
+            units.append(("serial" if serial else "tiled", [i for _, (i,) in _units(flow, part, 1)]))
         else:
             units.append(("partitions" if flow.graph.nodes[part[0]].op == "partitions" else "wide", part))
     return units
 
 
-def _inner_walk(flow: Flow, members: list[int], tile: int) -> Walk:
-    """With the longest tile that opens the loop. One of a single frame always does."""
+def _nested_loop(flow: Dataflow, members: list[int], tile: int) -> TileLoop:
+    """Uses the longest tile within which these nodes have no such cycle. A tile of one frame always works."""
     inside = set(members)
-    reaches = {edge.least for index in members for edge in _within(flow, index, inside, tile)} - {0}
-    opening = (
-        reach
-        for reach in sorted(reaches, reverse=True)
-        if all(kind != "walk" for kind, _ in _units(flow, members, reach))
-    )
-    return _walk(flow, members, next(opening))
+    delays = {edge.least for index in members for edge in _within(flow, index, inside, tile)} - {0}
+    for shorter in sorted(delays, reverse=True):
+        if all(kind != "tiled" for kind, _ in _units(flow, members, shorter)):
+            break
+    return _tile_loop(flow, members, shorter)
 
 
-def _walk(flow: Flow, members: Collection[int], tile: int) -> Walk:
+def _tile_loop(flow: Dataflow, members: Collection[int], tile: int) -> TileLoop:
     nodes, inside, units = flow.graph.nodes, set(members), _units(flow, members, tile)
     kinds = {index: kind for kind, part in units for index in part}
     readers: defaultdict[int, list[int]] = defaultdict(list)  # -1 for one that needs the value in memory
@@ -89,8 +88,12 @@ def _walk(flow: Flow, members: Collection[int], tile: int) -> Walk:
     recurrent = {index for index, kind in kinds.items() if kind == "serial"}
     serial = set(recurrent)
     for index in singles:
-        takers = serial if nodes[index].lanes >= _MANY_LANES else recurrent
-        if nodes[index].op in ir.ELEMENTWISE and readers[index] and takers.issuperset(readers[index]):
+        readers_allowed = serial if nodes[index].lanes >= _MANY_LANES else recurrent
+        if (
+            nodes[index].op in ir.ELEMENTWISE
+            and readers[index]
+            and readers_allowed.issuperset(readers[index])
+        ):
             serial.add(index)
             kinds[index] = "serial"
 
@@ -98,7 +101,7 @@ def _walk(flow: Flow, members: Collection[int], tile: int) -> Walk:
     for _, part in units:
         kind = kinds[part[0]]
         earliest = (
-            rounds[edge.source] + (not edge.direct or kinds[edge.source] != kind or kind == "walk")
+            rounds[edge.source] + (not edge.direct or kinds[edge.source] != kind or kind == "tiled")
             for index in part
             for edge in _within(flow, index, inside, tile)
             if edge.source in rounds
@@ -113,31 +116,31 @@ def _walk(flow: Flow, members: Collection[int], tile: int) -> Walk:
     for _, part in units:
         kind, first = kinds[part[0]], part[0]
         together[rounds[first], kind, nodes[first].lanes, -1 if kind in ("wide", "serial") else first] += part
-    steps: defaultdict[int, list[Phase | Walk]] = defaultdict(list)
+    steps: defaultdict[int, list[Phase | TileLoop]] = defaultdict(list)
     for (number, kind, lanes, _), part in sorted(together.items()):
         steps[number].append(
-            _inner_walk(flow, part, tile) if kind == "walk" else Phase(kind, lanes, tuple(part))
+            _nested_loop(flow, part, tile) if kind == "tiled" else Phase(kind, lanes, tuple(part))
         )
-    return Walk(tile, list(steps.values()))
+    return TileLoop(tile, list(steps.values()))
 
 
-def make_stages(flow: Flow) -> list[Stage]:
-    """The first computes what is steady, once for each clip."""
-    nodes, moving = flow.graph.nodes, flow.edges.keys() - flow.steady
+def make_stages(flow: Dataflow) -> list[Stage]:
+    """The first stage computes the invariant nodes, once for each clip."""
+    nodes, moving = flow.graph.nodes, flow.edges.keys() - flow.invariant
     levels: dict[int, int] = {}
-    spread: set[int] = set()
+    convolved: set[int] = set()
     for part in ir.components(
         sorted(moving), lambda i: [e.source for e in flow.edges[i] if e.source in moving]
     ):
         sources = {edge.source for index in part for edge in flow.edges[index]}
         op = nodes[part[0]].op if sources.isdisjoint(part) else "loop"
-        after = (levels[source] + (source in spread or op == "fir") for source in sources & levels.keys())
+        after = (levels[source] + (source in convolved or op == "fir") for source in sources & levels.keys())
         levels.update(dict.fromkeys(part, max(after, default=0)))
-        spread.update(part if op == "partitions" else ())
-    stages = [Stage(_walk(flow, flow.edges.keys() & flow.steady, 1), sliced=False)]
+        convolved.update(part if op == "partitions" else ())
+    stages = [Stage(_tile_loop(flow, flow.edges.keys() & flow.invariant, 1), sliced=False)]
     for level in sorted(set(levels.values())):
         here = {index for index in moving if levels[index] == level}
-        walked = here - spread
-        sliced = not any(edge.most and edge.source in walked for i in walked for edge in flow.edges[i])
-        stages.append(Stage(_walk(flow, walked, ir.TICK), sliced, tuple(sorted(here & spread))))
+        looped = here - convolved
+        sliced = not any(edge.most and edge.source in looped for i in looped for edge in flow.edges[i])
+        stages.append(Stage(_tile_loop(flow, looped, ir.TICK), sliced, tuple(sorted(here & convolved))))
     return stages

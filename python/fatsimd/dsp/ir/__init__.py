@@ -8,31 +8,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fatsimd._errors import ArgumentError
+from fatsimd._native import audio_constants
 
 Floats = NDArray[np.float32]
 
-TICK = 256  # states are cleaned whenever the stream's sample counter is a multiple of this
-TINY = 2.0**-60  # smaller inputs and states become 0, so that even their squares are never subnormal
-GROUP = 32  # the lanes that are summed in one tree, and the most that a back end sees in one node
+TICK = audio_constants().tick  # states are cleaned whenever the sample counter is a multiple of this
+# Smaller inputs and states are flushed to 0, so that even their squares are never subnormal.
+TINY = 2.0 ** audio_constants().tiny_exponent
+GROUP = audio_constants().group  # the lanes that are summed in one tree, and the most in a lowered node
 MOST_LANES = 4096
 LONGEST = 1 << 24  # of a delay, a table or a response: float32 counts exactly up to here
 
-# The number of arguments of each op whose every lane depends only on that lane of its arguments, now.
+# The elementwise ops, with their numbers of arguments. Each lane of each frame is computed by itself.
 ARITHMETIC = {
     **dict.fromkeys(("neg", "abs", "sqrt", "floor", "clean"), 1),
     **dict.fromkeys(("add", "sub", "mul", "div", "min", "max", "lt", "le", "eq"), 2),
     "select": 3,
 }
 FUNCTIONS = dict.fromkeys(("exp", "log", "sin", "cos", "tanh", "sine"), 1)
-PIECES = dict.fromkeys(("pow2", "exponent", "mantissa"), 1)  # of which the functions are made
+FLOAT_BITS = dict.fromkeys(("pow2", "exponent", "mantissa"), 1)  # the expansions of exp and log use these
 COMPOUNDS = {"muladd": 3, "mulsub": 3, "addmul": 3, "submul": 3, "clamp": 3, "selectlt": 4}
-ELEMENTWISE = ARITHMETIC | FUNCTIONS | PIECES | COMPOUNDS
+ELEMENTWISE = ARITHMETIC | FUNCTIONS | FLOAT_BITS | COMPOUNDS
 
-# The same for the ops that stand for a fused recurrence, in the order in which the compiler looks for them.
+# The recurrences that have a fused kernel, with their numbers of arguments, in the order of matching.
 RECURRENCES = {"ladder": 5, "svf": 4, "biquad": 6, "saw": 2, "phasor": 1, "follower": 3, "onepole": 2}
 
-# Their first argument is read in the past, so it alone may be a later node.
-MEMORIES = frozenset({"state", "delay", "tap"})
+# These read earlier samples of their first argument. Only that argument may be a later node, closing a loop.
+DELAY_OPS = frozenset({"state", "delay", "tap"})
 
 
 class ProgramError(ArgumentError):
@@ -46,8 +48,8 @@ class Node(NamedTuple):
     attr: Any = None
     where: str = ""  # "file:line" in the user's program
 
-    def reading(self, args: Iterable[int]) -> "Node":
-        """The same with other arguments, several times faster than _replace."""
+    def with_args(self, args: Iterable[int]) -> "Node":
+        """As _replace(args=...), but several times faster."""
         return tuple.__new__(Node, (self[0], tuple(args), self[2], self[3], self[4]))
 
 
@@ -72,9 +74,16 @@ class Graph:
     def output_channels(self) -> int:
         return sum(self.nodes[output].lanes for output in self.outputs)
 
+    def args_of(self, index: int) -> tuple[int, ...]:
+        return self.nodes[index].args
+
+    def with_defaults(self, values: Mapping[str, Floats]) -> "Graph":
+        new = {name: replace(self.parameters[name], default=tuple(values[name].tolist())) for name in values}
+        return replace(self, parameters={**self.parameters, **new})
+
 
 class Builder:
-    """Collects nodes. A "wire" stands for a node that comes later, and is gone from the finished graph."""
+    """Collects nodes. A "wire" is a placeholder for a node that comes later; `finish` removes the wires."""
 
     def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self.nodes = list(nodes)
@@ -94,17 +103,22 @@ class Builder:
         self.nodes[wire] = self.nodes[wire]._replace(args=(source,))
 
     def redirect(self, old: int, new: int) -> None:
-        """All that read `old` now read `new`."""
+        """Replaces all uses of `old` with `new`."""
         self.nodes[old] = Node("wire", (new,), self.nodes[old].lanes)
 
     def gather(self, origins: Sequence[tuple[int, int]]) -> int:
-        """A signal made of these lanes of these nodes."""
+        """A shuffle whose lanes are these pairs of a node and one of its lanes."""
         starts, total = {}, 0
         for arg in dict.fromkeys(arg for arg, _ in origins):
             starts[arg], total = total, total + self.nodes[arg].lanes
         return self.add(
             "lanes", *starts, lanes=len(origins), attr=tuple(starts[arg] + lane for arg, lane in origins)
         )
+
+    def whole_node(self, origins: Sequence[tuple[int, int]]) -> int | None:
+        """The node of which `origins` are all lanes in order, so that they need no shuffle."""
+        first = origins[0][0]
+        return first if origins == [(first, lane) for lane in range(self.nodes[first].lanes)] else None
 
     def resolve(self, index: int) -> int:
         while self.nodes[index].op == "wire":
@@ -120,7 +134,7 @@ class Builder:
 
 def _renamed(like: Graph, nodes: Iterable[Node], outputs: Iterable[int], new: Mapping[int, int]) -> Graph:
     rename = new.__getitem__
-    nodes = [node.reading(map(rename, node.args)) if node.args else node for node in nodes]
+    nodes = [node.with_args(map(rename, node.args)) if node.args else node for node in nodes]
     return replace(like, nodes=tuple(nodes), outputs=tuple(map(rename, outputs)))
 
 
@@ -134,8 +148,8 @@ Rule = Callable[[Builder, Node, int], int | None]
 
 
 def rewrite(graph: Graph, rule: Rule) -> tuple[Graph, int]:
-    """Shows `rule` each node, with its arguments already rewritten, and its old index. The rule gives the
-    node that replaces it, or None. Also returns how many were replaced."""
+    """Calls `rule` with each node, its arguments already rewritten, and its old index. The rule returns the
+    index of the node that replaces it, or None to keep it. Also returns how many were replaced."""
     builder, changes = Builder(), 0
     new: list[int] = []
     wires: dict[int, int] = {}
@@ -144,7 +158,7 @@ def rewrite(graph: Graph, rule: Rule) -> tuple[Graph, int]:
             if arg >= index and arg not in wires:
                 wires[arg] = builder.add("wire", lanes=graph.nodes[arg].lanes)
         if node.args and (changes or len(builder.nodes) > index):
-            node = node.reading([new[arg] if arg < index else wires[arg] for arg in node.args])
+            node = node.with_args([new[arg] if arg < index else wires[arg] for arg in node.args])
         builder.where = node.where
         result = rule(builder, node, index)
         changes += result is not None
@@ -156,17 +170,17 @@ def rewrite(graph: Graph, rule: Rule) -> tuple[Graph, int]:
     return builder.finish(graph, (new[output] for output in graph.outputs)), changes
 
 
-def present_args(node: Node) -> tuple[int, ...]:
-    """The arguments whose value at this very sample the node needs."""
-    return node.args[1:] if node.op in MEMORIES else node.args
+def undelayed_args(node: Node) -> tuple[int, ...]:
+    """The arguments that the node does not delay."""
+    return node.args[1:] if node.op in DELAY_OPS else node.args
 
 
-def instant_args(node: Node) -> tuple[int, ...]:
-    """Those and, where a varying delay can be 0, the signal that it delays."""
-    return node.args if node.op == "tap" and not node.attr[0] else present_args(node)
+def same_frame_args(node: Node) -> tuple[int, ...]:
+    """The arguments whose current sample the node may need: a tap needs its input's if it can be 0."""
+    return node.args if node.op == "tap" and not node.attr[0] else undelayed_args(node)
 
 
-def sources(nodes: Sequence[Node], node: Node) -> list[tuple[int, int]]:
+def lane_sources(nodes: Sequence[Node], node: Node) -> list[tuple[int, int]]:
     """The node and lane that each lane of a "lanes" node comes from."""
     if len(node.args) == 1:
         return [(node.args[0], lane) for lane in node.attr]
@@ -174,17 +188,39 @@ def sources(nodes: Sequence[Node], node: Node) -> list[tuple[int, int]]:
     return [every[lane] for lane in node.attr]
 
 
-def reach(node: Node) -> int:
-    """The fewest samples that a delay looks back; 0 for any other node."""
+def is_broadcast(nodes: Sequence[Node], node: Node) -> bool:
+    """Whether it repeats a signal of one lane in all of its lanes."""
+    return node.op == "lanes" and len(node.args) == 1 == nodes[node.args[0]].lanes
+
+
+def shortest_delay(node: Node) -> int:
+    """The fewest samples that a delay or tap looks back; 0 for any other node."""
     return int(node.attr if node.op == "delay" else node.attr[0] if node.op == "tap" else 0)
 
 
-def padded(lanes: int) -> int:
-    return 1 << (lanes - 1).bit_length()
+def longest_delay(node: Node) -> int:
+    """The most samples that a node looks back into its first argument."""
+    match node.op:
+        case "state":
+            return 1
+        case "tap":
+            return int(node.attr[1])
+        case "fir" | "convolve":
+            return len(node.attr) - 1
+        case "partitions":
+            return int(2 * node.attr[0])
+    return shortest_delay(node)
+
+
+def next_pow2(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
+padded, sources = next_pow2, lane_sources  # TRANSITIONAL
 
 
 def users(graph: Graph) -> list[list[int]]:
-    """For each node those that read it, once for each use; -1 stands for the output."""
+    """For each node, the nodes that read it, once for each use. -1 stands for the graph's output."""
     found: list[list[int]] = [[] for _ in graph.nodes]
     for index, node in enumerate(graph.nodes):
         for arg in node.args:
@@ -236,25 +272,28 @@ def recurrences(graph: Graph) -> list[list[int]]:
     """The parts that must run sample by sample: each state, with the cycles of states that it is on."""
     nodes = graph.nodes
     states = [index for index, node in enumerate(nodes) if node.op == "state"]
-    parts = components(states, lambda i: nodes[i].args if nodes[i].op == "state" else instant_args(nodes[i]))
+    parts = components(
+        states, lambda i: nodes[i].args if nodes[i].op == "state" else same_frame_args(nodes[i])
+    )
     return [part for part in parts if any(nodes[index].op == "state" for index in part)]
 
 
-def in_recurrences(graph: Graph) -> set[int]:
-    return {index for part in recurrences(graph) for index in part}
+def recurrence_of(graph: Graph) -> dict[int, list[int]]:
+    """For each node that is part of a recurrence, all the nodes of that recurrence."""
+    return {index: part for part in recurrences(graph) for index in part}
 
 
 def sort(graph: Graph) -> Graph:
-    """Puts each node after its arguments, as far as cycles allow. Every cycle must have a memory."""
+    """A topological sort, as far as cycles allow. Every cycle must pass through one of DELAY_OPS."""
     nodes, order = graph.nodes, []
-    for part in components(range(len(nodes)), lambda index: nodes[index].args):
+    for part in components(range(len(nodes)), graph.args_of):
         order += part if len(part) == 1 else _sort_cycle(nodes, part)
     return renumber(graph, order)
 
 
 def _sort_cycle(nodes: Sequence[Node], part: list[int]) -> list[int]:
     inside = set(part)
-    parts = components(part, lambda index: [arg for arg in present_args(nodes[index]) if arg in inside])
+    parts = components(part, lambda index: [arg for arg in undelayed_args(nodes[index]) if arg in inside])
     return [index for each in parts for index in each]
 
 
@@ -269,14 +308,11 @@ def prune(graph: Graph) -> Graph:
     return graph if len(needed) == len(graph.nodes) else renumber(graph, sorted(needed))
 
 
-def is_stateless(node: Node) -> bool:
-    return node.op in ELEMENTWISE or node.op in ("lanes", "sum", "table", "switch")
-
-
-def steady(graph: Graph) -> set[int]:
-    """The nodes that depend only on constants and parameters."""
+def invariant(graph: Graph) -> set[int]:
+    """The nodes that depend only on constants and parameters, and so do not change from frame to frame."""
     found: set[int] = set()
     for index, node in enumerate(graph.nodes):
-        if node.op in ("const", "param") or (is_stateless(node) and found.issuperset(node.args)):
+        stateless = node.op in ELEMENTWISE or node.op in ("lanes", "sum", "table", "switch")
+        if node.op in ("const", "param") or (stateless and found.issuperset(node.args)):
             found.add(index)
     return found

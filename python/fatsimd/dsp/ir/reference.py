@@ -20,7 +20,7 @@ Step = Callable[[int, int], None]  # computes the frames from the first number u
 
 _VALUES_AT_ONCE = 1 << 23  # of all nodes together
 _WIDE = 12  # from this many lanes on, a loop over rows is faster than a loop for each lane
-_DIRECT = 1 << 23  # the most products of a convolution that are not worth an FFT
+_DIRECT = 1 << 23  # a convolution with more products than this uses an FFT
 
 
 def _clean(x: Any) -> Any:
@@ -52,7 +52,7 @@ _FUNCTIONS: dict[str, Callable[[Any], Any]] = {
     "tanh": np.tanh,
     "sine": lambda x: np.sin(math.tau * (x - np.rint(x))),
 }
-# The same as Python text, which on one lane is many times faster than a call of NumPy.
+# The same ops as Python source, which on one lane runs many times faster than a call of NumPy.
 _ON_ROWS = {"neg": "-{}", "add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}"}
 _ON_ONE_LANE = _ON_ROWS | {
     "abs": "abs({})",
@@ -81,38 +81,31 @@ def _noise(times: NDArray[np.int64], keys: Samples) -> Samples:
 
 
 def _convolved(x: Samples, taps: Samples) -> Samples:
-    """The outputs for which `x` has every sample."""
+    """As np.convolve's "valid" mode. A NaN or infinity spoils only the outputs that it reaches."""
     if (len(x) - len(taps)) * len(taps) <= _DIRECT:
         return np.convolve(x, taps, "valid")
-    finite, size = np.isfinite(x), ir.padded(len(x))
+    finite, size = np.isfinite(x), ir.next_pow2(len(x))
     spectrum = np.fft.rfft(np.where(finite, x, 0), size) * np.fft.rfft(taps, size)
     faults = np.concatenate([[0], np.cumsum(~finite)])
     spoiled = faults[len(taps) :] > faults[: -len(taps)]
     return np.where(spoiled, np.nan, np.fft.irfft(spectrum, size)[len(taps) - 1 : len(x)])
 
 
-def _memory(node: Node) -> int:
-    """The most samples that a node looks back."""
-    if node.op == "convolve":
-        return len(node.attr) - 1
-    return int(node.attr[1]) if node.op == "tap" else _reach(node)
-
-
-def _reach(node: Node) -> int:
-    return 1 if node.op == "state" else ir.reach(node)
+def _shortest_delay(node: Node) -> int:
+    return 1 if node.op == "state" else ir.shortest_delay(node)
 
 
 def longest_memory(graph: Graph) -> int:
     """The most samples that a sound can take to reach the output, or to go once round a loop."""
     nodes = graph.nodes
     longest: dict[int, int] = {}
-    for part in ir.components(graph.outputs, lambda index: nodes[index].args):
+    for part in ir.components(graph.outputs, graph.args_of):
         before = max((longest.get(arg, 0) for index in part for arg in nodes[index].args), default=0)
-        longest |= dict.fromkeys(part, before + sum(_memory(nodes[index]) for index in part))
+        longest |= dict.fromkeys(part, before + sum(ir.longest_delay(nodes[index]) for index in part))
     return longest[graph.outputs[0]]
 
 
-class _Run:
+class _Interpreter:
     """Every node's values in the present block, and a ring of the past for those that are delayed."""
 
     def __init__(self, graph: Graph, frames: int, dtype: Any, nudge: float) -> None:
@@ -123,8 +116,8 @@ class _Run:
         self.nudges = [signs.choice((nudge, -nudge)) for _ in self.nodes]
         depths: dict[int, int] = {}
         for node in self.nodes:
-            if node.op in ir.MEMORIES or node.op == "convolve":
-                depths[node.args[0]] = max(depths.get(node.args[0], 0), min(_memory(node), frames))
+            if node.op in ir.DELAY_OPS or node.op == "convolve":
+                depths[node.args[0]] = max(depths.get(node.args[0], 0), min(ir.longest_delay(node), frames))
         self.rings = {
             index: np.zeros((depth + self.block, self.nodes[index].lanes), dtype)
             for index, depth in depths.items()
@@ -144,7 +137,7 @@ class _Run:
             ring[np.arange(start, stop) % len(ring)] = values
 
     def operation(self, index: int) -> Callable[..., Any]:
-        """Of a node whose every lane needs only that lane of its arguments, now."""
+        """The function that an elementwise node or a table applies to its arguments."""
         op, table, nudge = self.nodes[index].op, self.nodes[index].attr, self.nudges[index]
         if op == "table":
             return lambda at: table[_index(at, 0, len(table) - 1)].astype(self.dtype)
@@ -196,12 +189,8 @@ class _Run:
         states = [index for index in part if nodes[index].op == "state"]
         inputs = sorted({arg for index in part for arg in nodes[index].args} - inside)
         results = [index for index in part if not inside.issuperset(self.users[index])]
-        scope: dict[str, Any] = {
-            "clean": _clean,
-            "array": np.array,
-            "zero": self.dtype(0),
-            "one": self.dtype(1),
-        }
+        scope: dict[str, Any] = {"clean": _clean, "array": np.array}
+        scope |= {"zero": self.dtype(0), "one": self.dtype(1)}
 
         def names(indices: Collection[int]) -> str:
             return "".join(f"v{index}, " for index in indices)
@@ -221,7 +210,7 @@ class _Run:
             *(f"        {line}" for line in lines),
             f"    return rows, [{names(states)}]",
         ]
-        exec("\n".join(source), scope)  # it holds nothing of the graph but the numbers of its nodes
+        exec("\n".join(source), scope)  # safe: the source takes only node numbers from the graph
         kept = np.zeros((len(states), lanes), self.dtype)
 
         def step(start: int, stop: int) -> None:
@@ -236,12 +225,13 @@ class _Run:
         return step
 
     def steps(self, members: Collection[int], span: int) -> Step:
-        """Runs these nodes in blocks of `span`, within which no delay that long needs its source."""
+        """Runs these nodes in blocks of `span` frames. A delay of `span` or more reads only earlier ones."""
         nodes, inside = self.nodes, set(members)
 
         def needs(index: int) -> list[int]:
             node = nodes[index]
-            return [arg for arg in node.args[_reach(node) >= span :] if arg in inside]
+            args = node.args[1:] if _shortest_delay(node) >= span else node.args
+            return [arg for arg in args if arg in inside]
 
         steps: list[Step] = []
         for part in ir.components(members, needs):
@@ -250,8 +240,8 @@ class _Run:
             elif all(nodes[i].op in ir.ELEMENTWISE or nodes[i].op in ("state", "table") for i in part):
                 steps.append(self.loop_step(part))
             else:
-                reaches = [_reach(nodes[index]) for index in part]
-                steps.append(self.steps(part, min((n for n in reaches if 1 < n < span), default=1)))
+                delays = [_shortest_delay(nodes[index]) for index in part]
+                steps.append(self.steps(part, min((n for n in delays if 1 < n < span), default=1)))
 
         def step(start: int, stop: int) -> None:
             for first in range(start, stop, span):
@@ -269,17 +259,17 @@ def interpret(
     dtype: type[np.floating[Any]] = np.float64,
     nudge: float = 0.0,
 ) -> Samples:
-    """What a new stream gives for [frames, channels], so with its latency. A generator has 0 channels.
+    """What a new stream gives for [frames, channels], its latency included. A generator has 0 channels.
 
-    To learn what rounding alone does to a program, `dtype` can be float32, and `nudge` is an error for each
-    math function, sum and convolution, whose last bits the IR leaves open."""
+    To learn what rounding alone does to a program, `dtype` can be float32, and `nudge` adds an error of that
+    size to each math function, sum and convolution, since the IR leaves their last bits open."""
     graph, frames = ir.prune(graph), len(audio)
-    nodes, run = graph.nodes, _Run(graph, frames, dtype, nudge)
-    steady, inputs = ir.steady(graph), [index for index, node in enumerate(nodes) if node.op == "input"]
+    nodes, run = graph.nodes, _Interpreter(graph, frames, dtype, nudge)
+    invariant, inputs = ir.invariant(graph), [index for index, node in enumerate(nodes) if node.op == "input"]
     settings = {name: each.default for name, each in graph.parameters.items()} | dict(params or {})
     out = np.empty((frames, graph.output_channels), dtype)
     with np.errstate(all="ignore"):
-        for index in sorted(steady):
+        for index in sorted(invariant):
             node = nodes[index]
             if node.op in ("const", "param"):
                 row = np.asarray(node.attr if node.op == "const" else settings[node.attr[0]], np.float32)
@@ -288,13 +278,12 @@ def interpret(
             run.values[index] = np.broadcast_to(row.astype(dtype), run.values[index].shape)
             if index in run.rings:
                 run.rings[index][:] = row
-        step = run.steps(sorted(set(range(len(nodes))) - steady - set(inputs)), run.block)
+        step = run.steps(sorted(set(range(len(nodes))) - invariant - set(inputs)), run.block)
         for start in range(0, frames, run.block):
             stop = min(start + run.block, frames)
             for index in inputs:
-                run.store(
-                    index, start, stop, np.where(abs(audio[start:stop]) < ir.TINY, 0, audio[start:stop])
-                )
+                block = audio[start:stop]
+                run.store(index, start, stop, np.where(abs(block) < ir.TINY, 0, block))
             step(start, stop)
             out[start:stop] = run.now(graph.outputs[0], start, stop)
     return out

@@ -9,7 +9,7 @@ import numpy as np
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import Graph, Node, ProgramError
 
-# The number of arguments, or None for any. They have the node's lanes, unless the op is in _RESHAPING.
+# Each op's number of arguments, or None for any. Arguments have the node's lanes, except for _RESHAPING.
 _TRACED: dict[str, int | None] = {
     **ir.ARITHMETIC,
     **ir.FUNCTIONS,
@@ -43,10 +43,9 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2
 
 
-def _are_keys(node: Node) -> bool:
-    return node.op == "const" and bool(
-        ((node.attr >= 0) & (node.attr < 1 << 24) & (node.attr % 1 == 0)).all()
-    )
+def _holds_noise_keys(node: Node) -> bool:
+    keys = node.attr
+    return node.op == "const" and bool(((keys >= 0) & (keys < 1 << 24) & (keys % 1 == 0)).all())
 
 
 _ATTRS: dict[str, Callable[[Graph, Node], bool]] = {
@@ -60,7 +59,7 @@ _ATTRS: dict[str, Callable[[Graph, Node], bool]] = {
     ),
     "table": lambda _, node: _is_array(node.attr) and node.attr.ndim == 1,
     "convolve": lambda _, node: _is_array(node.attr) and node.attr.ndim == 1 and node.lanes == 1,
-    "noise": lambda graph, node: _are_keys(graph.nodes[node.args[0]]),
+    "noise": lambda graph, node: _holds_noise_keys(graph.nodes[node.args[0]]),
     "delay": lambda _, node: _is_count(node.attr, 1, 2 * ir.LONGEST),
     "tap": lambda _, node: (
         _is_pair(node.attr) and _is_count(node.attr[0], 0) and _is_count(node.attr[1], node.attr[0])
@@ -85,13 +84,13 @@ def _fault(graph: Graph, index: int, ops: dict[str, int | None]) -> str | None:
     if not _is_count(lanes, 1, ir.MOST_LANES):
         return f"it cannot have {lanes!r:.20} lanes"
     for position, arg in enumerate(args):
-        if not _is_count(arg, 0, len(graph.nodes) - 1 if op in ir.MEMORIES and not position else index - 1):
+        if not _is_count(arg, 0, len(graph.nodes) - 1 if op in ir.DELAY_OPS and not position else index - 1):
             return f"its argument {arg!r:.20} is not an earlier node"
         if op not in _RESHAPING and graph.nodes[arg].lanes != lanes:
             return f"it has {lanes} lane(s), but its argument {arg} has {graph.nodes[arg].lanes}"
-    return (
-        None if op not in _ATTRS or _ATTRS[op](graph, node) else f"its setting {node.attr!r:.40} is not valid"
-    )
+    if op in _ATTRS and not _ATTRS[op](graph, node):
+        return f"its setting {node.attr!r:.40} is not valid"
+    return None
 
 
 def _fault_as_traced(graph: Graph) -> str | None:
@@ -109,17 +108,15 @@ def _fault_as_traced(graph: Graph) -> str | None:
             return f"node {index} does not have the input's channels"
         if node.op == "param" and (node.attr[1] or node.lanes != len(graph.parameters[node.attr[0]].default)):
             return f"node {index} does not have its parameter's lanes"
-    instant = ir.in_cycles(len(nodes), lambda index: ir.instant_args(nodes[index]))
+    instant = ir.in_cycles(len(nodes), lambda index: ir.same_frame_args(nodes[index]))
     return f"node {min(instant)} is in a loop without a delay" if instant else None
 
 
 def check(graph: Graph, after: str | None = None) -> None:
     """Raises ProgramError unless the graph is valid: as the tracer makes them, or `after` the named pass."""
-    title = (
-        f"the pass {after} has a bug (go round it with off=[{after!r}])"
-        if after
-        else "the graph is not valid"
-    )
+    title = "the graph is not valid"
+    if after:
+        title = f"the pass {after} has a bug (go round it with off=[{after!r}])"
     for index, node in enumerate(graph.nodes):
         if fault := _fault(graph, index, _LOWERED if after else _TRACED):
             raise ProgramError(f"{title}: node {index}, {node.op!r:.20}: {fault}")

@@ -46,7 +46,7 @@ def real(name: str, value: Any, least: float, most: float = math.inf) -> float:
 
 
 def sample_rate() -> float:
-    """That of the program which is being compiled."""
+    """The sample rate of the program that is being compiled."""
     return tracer.current().sample_rate
 
 
@@ -188,15 +188,15 @@ def delay(x: Value, samples: Value = 1, *, longest: float | None = None, shortes
         if longest is None:
             fail("a delay that varies needs longest=, the most samples that it can be")
         shortest = real("shortest", shortest, 0, ir.LONGEST - 1)
-        reach = int(shortest), math.ceil(real("longest", longest, shortest, ir.LONGEST - 1)) + 1
+        bounds = int(shortest), math.ceil(real("longest", longest, shortest, ir.LONGEST - 1)) + 1
         x, at = signal(x, lanes_of(samples)), clip(samples, shortest, longest)
-        near = apply("tap", x, at, attr=reach)
-        return near + (apply("tap", x, floor(at) + 1, attr=reach) - near) * (at - floor(at))
+        near = apply("tap", x, at, attr=bounds)
+        return near + (apply("tap", x, floor(at) + 1, attr=bounds) - near) * (at - floor(at))
     if not isinstance(samples, numbers.Real):
         lengths: Sequence[float] = tracer.floats(samples, "the delay").tolist()
-        if len(set(lengths)) == 1:
-            return delay(signal(x, lanes_of(x, samples)), lengths[0])
         lanes = signal(x, lanes_of(x, samples))
+        if len(set(lengths)) == 1:
+            return delay(lanes, lengths[0])
         return stack([delay(lane, length) for lane, length in zip(lanes, lengths, strict=True)])
     count, fraction = divmod(real("the delay", samples, 0, ir.LONGEST - 1), 1)
     x = signal(x)
@@ -215,8 +215,8 @@ def noise(seed: int | None = None, lanes: int = 1) -> Signal:
     Without a seed, each call in a program has its own."""
     trace = tracer.current()
     trace.noises += seed is None
-    mixed = -trace.noises if seed is None else whole("seed", seed, 0, 2**64 - 1)
-    first = (mixed + 1) * 0x9E3779B97F4A7C15 % 2**64 >> 40
+    number = -trace.noises if seed is None else whole("seed", seed, 0, 2**64 - 1)
+    first = (number + 1) * 0x9E3779B97F4A7C15 % 2**64 >> 40  # a Fibonacci hash to the 24 bits of a float32
     keys = (first + np.arange(whole("lanes", lanes, 1, ir.MOST_LANES))) % (1 << 24)
     return apply("noise", keys)
 

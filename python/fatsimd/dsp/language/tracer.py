@@ -14,8 +14,8 @@ import numpy as np
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import Builder, Graph, Node, ProgramError
 
-SHORT = 8  # a delay of at most this in a loop of such delays becomes a chain of states
-_NOT_THE_USERS = "fatsimd.dsp.", "fatsimd.core.", "numpy.", "scipy."  # modules
+SHORT = 8  # samples. In a feedback loop whose delays are all this short, each becomes a chain of states
+_LIBRARY_MODULES = "fatsimd.dsp.", "fatsimd.core.", "numpy.", "scipy."  # an error points past their frames
 
 
 class LaneError(ProgramError):
@@ -28,7 +28,7 @@ class Trace:
     builder: Builder = field(default_factory=Builder)
     parameters: dict[str, ir.Parameter] = field(default_factory=dict)
     functions: set[str] = field(default_factory=set)  # that made a node, and so were inlined
-    noises: int = 0
+    noises: int = 0  # the calls of `noise` without a seed
 
 
 _current: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)
@@ -45,7 +45,7 @@ def current() -> Trace:
 
 def _users_line(functions: set[str]) -> str:
     frame: FrameType | None = sys._getframe(1)
-    while frame and (module := str(frame.f_globals.get("__name__"))).startswith(_NOT_THE_USERS):
+    while frame and (module := str(frame.f_globals.get("__name__"))).startswith(_LIBRARY_MODULES):
         if module.startswith("fatsimd.dsp.library."):
             functions.add(frame.f_code.co_name)
         frame = frame.f_back
@@ -91,7 +91,7 @@ def record(body: Callable[[], int], sample_rate: float, channels: int) -> tuple[
         _current.reset(token)
     _check_loops(trace.builder.nodes)
     graph = trace.builder.finish(Graph((), (), channels, sample_rate, trace.parameters), [output])
-    return _protect_loops(_align(ir.sort(graph))), trace.functions
+    return _protect_loops(_compensate_latency(ir.sort(graph))), trace.functions
 
 
 def _check_loops(nodes: list[Node]) -> None:
@@ -99,7 +99,7 @@ def _check_loops(nodes: list[Node]) -> None:
         if node.op == "wire" and not node.args:
             fail("this feedback signal is never defined; call its define(signal)", node.where)
 
-    if looped := ir.in_cycles(len(nodes), lambda index: ir.instant_args(nodes[index])):
+    if looped := ir.in_cycles(len(nodes), lambda index: ir.same_frame_args(nodes[index])):
         fail(
             "this feedback loop has no delay, so each sample would need itself; "
             "put dsp.delay(signal, 1) on the way round, or give a delay that varies shortest=1",
@@ -107,15 +107,13 @@ def _check_loops(nodes: list[Node]) -> None:
         )
 
 
-def _align(graph: Graph) -> Graph:
-    """Delays the earlier of the paths that meet, and drops the latency marks."""
-    nodes, timeless = graph.nodes, ir.steady(graph)
+def _compensate_latency(graph: Graph) -> Graph:
+    """Where paths of unequal latency meet, delays the earlier one. Drops the "latency" nodes."""
+    nodes, invariant = graph.nodes, ir.invariant(graph)
     if all(node.op != "latency" for node in nodes):
         return graph
-    late: dict[int, int] = {}
-
-    def needs(index: int) -> tuple[int, ...]:
-        return nodes[index].args
+    latencies: dict[int, int] = {}
+    needs = graph.args_of
 
     for part in ir.components(range(len(nodes)), needs):
         marks = [nodes[index] for index in part if nodes[index].op == "latency"]
@@ -124,35 +122,36 @@ def _align(graph: Graph) -> Graph:
                 "a block with latency is inside a feedback loop, where it cannot be made up for",
                 marks[0].where,
             )
-        arriving = max((late.get(arg, 0) for index in part for arg in needs(index)), default=0)
-        late.update(dict.fromkeys(part, arriving + sum(mark.attr for mark in marks)))
-        if late[part[0]] > ir.LONGEST:
-            fail(f"the latency adds up to {late[part[0]]} samples; the most is {ir.LONGEST}", marks[0].where)
+        arriving = max((latencies.get(arg, 0) for index in part for arg in needs(index)), default=0)
+        latencies.update(dict.fromkeys(part, arriving + sum(mark.attr for mark in marks)))
+        if (total := latencies[part[0]]) > ir.LONGEST:
+            fail(f"the latency adds up to {total} samples; the most is {ir.LONGEST}", marks[0].where)
 
     def rule(builder: Builder, node: Node, index: int) -> int | None:
         if node.op == "latency":
             return node.args[0]
-        lags = [0 if old in timeless else late[index] - late[old] for old in needs(index)]
+        lags = [0 if old in invariant else latencies[index] - latencies[old] for old in needs(index)]
         args = [
             builder.add("delay", arg, attr=lag) if lag else arg
             for arg, lag in zip(node.args, lags, strict=True)
         ]
-        return builder.keep(node._replace(args=tuple(args)))
+        return builder.keep(node.with_args(args))
 
-    return replace(ir.rewrite(graph, rule)[0], latency=late[graph.outputs[0]])
+    return replace(ir.rewrite(graph, rule)[0], latency=latencies[graph.outputs[0]])
 
 
 def _protect_loops(graph: Graph) -> Graph:
-    """Whatever goes round a loop must be cleaned of subnormals and NaN: a short loop's states at every
-    tick, and a long loop's samples as they enter a delay. The graph says so, and no pass changes it."""
+    """Feedback must be cleaned of subnormals and NaN, or they would circulate for ever. A short loop gets
+    states, which are cleaned every TICK samples. A long loop gets a "clean" node before each delay. This is
+    part of the traced graph, so no pass can change it."""
     nodes = graph.nodes
 
     def short_needs(index: int) -> tuple[int, ...]:
         node = nodes[index]
-        return node.args if node.op == "delay" and node.attr <= SHORT else ir.present_args(node)
+        return node.args if node.op == "delay" and node.attr <= SHORT else ir.undelayed_args(node)
 
     short = ir.in_cycles(len(nodes), short_needs)
-    looped = ir.in_cycles(len(nodes), lambda index: nodes[index].args)
+    looped = ir.in_cycles(len(nodes), graph.args_of)
 
     def rule(builder: Builder, node: Node, index: int) -> int | None:
         if node.op == "delay" and node.attr <= SHORT and index in short:
@@ -161,7 +160,7 @@ def _protect_loops(graph: Graph) -> Graph:
                 state = builder.add("state", state)
             return state
         if node.op in ("delay", "tap") and index in looped:
-            return builder.keep(node._replace(args=(builder.add("clean", node.args[0]), *node.args[1:])))
+            return builder.keep(node.with_args((builder.add("clean", node.args[0]), *node.args[1:])))
         return None
 
     protected, changes = ir.rewrite(graph, rule)

@@ -12,7 +12,9 @@ from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import follower
 from fatsimd.dsp.library.units import db_to_gain, gain_to_db, pole, within
 
-_LOUDEST = 1e6  # that a detector hears, so that an infinite sample does not silence what follows
+_LOUDEST = (
+    1e6  # a detector's input is clipped to this, so that an infinite sample does not silence what follows
+)
 _MARGIN = 1 - 2e-6  # more than the error of db_to_gain
 
 
@@ -31,7 +33,7 @@ def compressor(
     makeup_db: Value = 0,
     sidechain: "Value | None" = None,
 ) -> Signal:
-    """Feed-forward, on peaks. In each time the reduction, in decibels, goes 63% of the way."""
+    """Feed-forward, on peaks. `attack` and `release` are the time constants of the reduction in decibels."""
     over = gain_to_db(_loudest(x if sidechain is None else sidechain)) - threshold_db
     knee = within("knee_db", knee_db, 0, 100)
     if isinstance(knee_db, int | float) and not knee_db:
@@ -59,7 +61,8 @@ def limiter(x: Value, ceiling_db: Value = -1, release: Value = 0.05, *, lookahea
     """No sample of the output is above the ceiling. The look-ahead, in seconds, is its latency."""
     ahead = round(real("lookahead", lookahead, 0, 1) * sample_rate())
     ceiling = db_to_gain(within("ceiling_db", ceiling_db, -60, 60)) * _MARGIN
-    # Every term of the mean has seen the sample that leaves the delay, so the mean is at least its excess.
+    # The gain follows a moving average of the excess over the ceiling. Each term of that average is a maximum
+    # over a window that includes the sample now leaving the delay, so the gain is low enough for that sample.
     excess = _sliding(maximum, maximum(_loudest(x) - ceiling, 0), ahead + 1)
     total = _sliding(operator.add, follower(excess, 0, pole("release", release)), ahead + 1)
     limited = delay(x, ahead) * (ceiling / (total * (1 / (ahead + 1)) + ceiling))

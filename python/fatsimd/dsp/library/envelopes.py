@@ -7,7 +7,7 @@ from fatsimd.dsp.library.units import LN_1000, LONGEST_TIME, pole, within
 
 
 def envelope(x: Value, attack: Value = 0.01, release: Value = 0.1) -> Signal:
-    """Follows |x|. In each time it goes 63% of the way."""
+    """Follows |x|. `attack` and `release` are time constants: the time to go 63% of the way."""
     return follower(abs(signal(x)), pole("attack", attack), pole("release", release))
 
 

@@ -34,7 +34,7 @@ def _section(x: Value, g: Signal, damping: Signal, high: Value, band: Value, low
     scale = 1 / (1 + g * (g + damping))
     first, second = g * scale, g * g * scale
     a2 = 1 - 2 * damping * first
-    a1 = 4 * second + (1 - a2) - 2  # small terms first: low poles hang on the last bit
+    a1 = 4 * second + (1 - a2) - 2  # small terms first: low poles depend on the last bit
     high, band, low = scale * high, first * band, second * low
     return biquad(x, high + (low + band), 2 * (low - high), high + (low - band), a1, a2)
 

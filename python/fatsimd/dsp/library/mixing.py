@@ -1,6 +1,6 @@
 """Pan and mix."""
 
-from fatsimd.dsp.language import primitives
+from fatsimd.dsp.language.primitives import sin_turns, sum
 from fatsimd.dsp.language.signals import Signal, Value, stack
 from fatsimd.dsp.library.units import within
 
@@ -8,9 +8,7 @@ from fatsimd.dsp.library.units import within
 def pan(x: Value, position: Value = 0) -> Signal:
     """Places each lane from -1, left, to 1, right, at constant power, and adds them up to stereo."""
     position = within("position", position, -1, 1)
-    return stack(
-        [primitives.sum(x * primitives.sin_turns(side / 8)) for side in (1 - position, 1 + position)]
-    )
+    return stack([sum(x * sin_turns(side / 8)) for side in (1 - position, 1 + position)])
 
 
 def mix(dry: Value, wet: Value, amount: Value = 0.5) -> Signal:

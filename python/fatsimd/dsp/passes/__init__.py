@@ -1,7 +1,7 @@
 """The compiler: a list of named passes, with the verifier between them."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from fatsimd.dsp.ir import Graph, verifier
@@ -12,17 +12,16 @@ from fatsimd.dsp.passes.options import Options
 Subject = TypeVar("Subject", Graph, Schedule)
 
 
-class Report(NamedTuple):
+class PassNote(NamedTuple):
     group: str
     name: str
     note: str
 
 
 def _copies(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
-    return (
-        schedule,
-        f"{sum(node.op == 'delay' for node in schedule.graph.nodes)} delays are read in their lines",
-    )
+    """Only a note: `lowering.make_lines` adds the copies if this pass is switched off."""
+    delays = sum(node.op == "delay" for node in schedule.graph.nodes)
+    return schedule, f"{delays} delays are read in their lines"
 
 
 def _lifetimes(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
@@ -35,15 +34,16 @@ def _in_place(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
     return replace(schedule, reuse="in place"), "a kernel may write over an input that it reads last"
 
 
+@dataclass
 class Pass(Generic[Subject]):
-    def __init__(self, group: str, name: str, run: Callable[[Subject, Options], tuple[Subject, str]]) -> None:
-        self.group, self.name = group, name
-        self.run: Callable[[Subject, Options], tuple[Subject, str]] = run
+    group: str
+    name: str
+    run: Callable[[Subject, Options], tuple[Subject, str]]  # also returns a note for `explain`
 
 
-_TIDY = (
+_CLEANUP = (
     Pass("expressions", "fold", expressions.fold),
-    Pass("expressions", "common", expressions.share),
+    Pass("expressions", "common", expressions.merge_common),
     Pass("expressions", "dead", expressions.drop_dead),
 )
 _ON_GRAPHS = (
@@ -51,7 +51,7 @@ _ON_GRAPHS = (
     Pass("branches", "tables", branches.tabulate),
     Pass("lowering", "expand", lowering.expand),
     Pass("functions", "compose", expressions.compose),
-    *_TIDY,
+    *_CLEANUP,
     Pass("vectors", "patterns", vectors.find_patterns),
     Pass("expressions", "identities", expressions.identities),
     Pass("expressions", "fast_math", expressions.fast_math),
@@ -60,7 +60,7 @@ _ON_GRAPHS = (
     Pass("functions", "compose", expressions.compose),
     Pass("expressions", "strength", expressions.reduce_strength),
     Pass("lowering", "split", lowering.split),
-    *_TIDY,
+    *_CLEANUP,
     Pass("branches", "unswitch", branches.unswitch),
     Pass("branches", "silence", branches.skip_silence),
     Pass("loops", "contract", expressions.contract),
@@ -80,7 +80,8 @@ _ON_SCHEDULES = (
     Pass("memory", "in_place", _in_place),
 )
 
-# A profile acts after all that decides which states there are, and before operations are paired.
+# The profile's passes come after every pass that decides which states there are, so that executables can
+# exchange their state, and before "contract" hides selects in compound ops.
 _GUIDED_ON_GRAPHS = (
     *(each for each in _ON_GRAPHS if each.name != "contract"),
     Pass("profile", "conditions", guided.name_conditions),
@@ -100,14 +101,14 @@ _GUIDED_ON_SCHEDULES = (
 PASSES = tuple(dict.fromkeys(each.name for each in (*_ON_GRAPHS, *_ON_SCHEDULES) if each.group != "lowering"))
 
 
-def optimize(graph: Graph, options: Options) -> tuple[Schedule, list[Report]]:
-    reports: list[Report] = []
+def optimize(graph: Graph, options: Options) -> tuple[Schedule, list[PassNote]]:
+    notes: list[PassNote] = []
 
     def apply(each: Pass[Subject], subject: Subject) -> Subject:
         note = "switched off"
         if each.name not in options.off:
             subject, note = each.run(subject, options)
-        reports.append(Report(each.group, each.name, note))
+        notes.append(PassNote(each.group, each.name, note))
         return subject
 
     for on_graph in _GUIDED_ON_GRAPHS if options.hints else _ON_GRAPHS:
@@ -117,4 +118,4 @@ def optimize(graph: Graph, options: Options) -> tuple[Schedule, list[Report]]:
     schedule = Schedule(graph)
     for on_schedule in _GUIDED_ON_SCHEDULES if options.hints else _ON_SCHEDULES:
         schedule = apply(on_schedule, schedule)
-    return schedule, reports
+    return schedule, notes

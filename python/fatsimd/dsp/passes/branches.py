@@ -1,6 +1,6 @@
 """Passes on selects and switches. A back end has no jumps within a tile, only masks and guarded steps."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 import numpy as np
 
@@ -21,54 +21,58 @@ def tabulate(graph: Graph, _: Options) -> tuple[Graph, str]:
     return graph, f"{count} switches over constants became tables"
 
 
-def exclusive(
-    nodes: Sequence[Node], uses: Sequence[Sequence[int]], root: int, excluded: Container[int]
+def exclusive_cone(
+    nodes: Sequence[Node], uses: Sequence[Sequence[int]], root: int, excluded: Container[int], side: int = 0
 ) -> list[int]:
-    """The stateless nodes that only `root`'s first argument needs, that one included."""
-    inside, pending = {root}, {nodes[root].args[0]}
+    """The stateless nodes that are computed only for `root`'s argument number `side`, that one included."""
+    others = list(nodes[root].args)
+    inside, pending = {root}, {others.pop(side)}
     while pending:
         pending.remove(index := max(pending))
         node = nodes[index]
         skippable = node.op in ir.ELEMENTWISE or node.op in ("table", "when")
-        if (
-            skippable
-            and index not in excluded
-            and index not in nodes[root].args[1:]
-            and inside.issuperset(uses[index])
-        ):
+        if skippable and index not in excluded and index not in others and inside.issuperset(uses[index]):
             inside.add(index)
             pending.update(node.args)
     return sorted(inside - {root})
 
 
-def _guard(graph: Graph, wanted: Callable[[bool, bool, int], bool]) -> tuple[Graph, int]:
-    """Wraps sides of selects in "when", whose value only counts where the condition has the given truth."""
-    nodes, uses, steady = list(graph.nodes), ir.users(graph), ir.steady(graph)
-    excluded = steady | ir.in_recurrences(graph)
-    sides: dict[int, list[int]] = {}
-    for index, node in enumerate(graph.nodes):
-        for side in (1, 2) if node.op == "select" and index not in excluded else ():
-            nodes[index] = node._replace(args=(node.args[side], node.args[0], node.args[3 - side]))
-            work = len(exclusive(nodes, uses, index, excluded))
-            nodes[index] = node
-            silent = uniform(nodes[node.args[3 - side]]) == 0
-            if nodes[node.args[side]].op != "when" and wanted(node.args[0] in steady, silent, work):
-                sides.setdefault(index, []).append(side)
+exclusive = exclusive_cone  # TRANSITIONAL
+
+
+def wrap_sides(graph: Graph, guards: Mapping[int, Sequence[tuple[int, str]]]) -> tuple[Graph, int]:
+    """`guards` has, for some selects, the position of a side and the op to wrap it in. The wrapper has the
+    side's value where the condition chooses that side, and may skip computing it elsewhere."""
 
     def rule(builder: Builder, node: Node, index: int) -> int | None:
         args = list(node.args)
-        for side in sides.get(index, ()):
-            args[side] = builder.add("when", args[side], args[0], attr=side == 1)
-        return builder.keep(node._replace(args=tuple(args))) if index in sides else None
+        for side, op in guards.get(index, ()):
+            args[side] = builder.add(op, args[side], args[0], attr=side == 1)
+        return builder.keep(node.with_args(args)) if index in guards else None
 
     return ir.rewrite(graph, rule)
 
 
+def _guard(graph: Graph, wanted: Callable[[bool, bool, int], bool]) -> tuple[Graph, int]:
+    """Wraps sides of selects in "when". `wanted` is told whether the condition is invariant, whether the
+    other side is 0, and how many operations would be skipped."""
+    nodes, uses, invariant = graph.nodes, ir.users(graph), ir.invariant(graph)
+    excluded = invariant | ir.recurrence_of(graph).keys()
+    guards: dict[int, list[tuple[int, str]]] = {}
+    for index, node in enumerate(nodes):
+        for side in (1, 2) if node.op == "select" and index not in excluded else ():
+            work = len(exclusive_cone(nodes, uses, index, excluded, side))
+            silent = uniform(nodes[node.args[3 - side]]) == 0
+            if nodes[node.args[side]].op != "when" and wanted(node.args[0] in invariant, silent, work):
+                guards.setdefault(index, []).append((side, "when"))
+    return wrap_sides(graph, guards)
+
+
 def unswitch(graph: Graph, _: Options) -> tuple[Graph, str]:
-    graph, count = _guard(graph, lambda steady, _, work: steady and work >= 4)
+    graph, count = _guard(graph, lambda invariant, _, work: invariant and work >= 4)
     return graph, f"{count} selects on parameters compute only the side that is chosen"
 
 
 def skip_silence(graph: Graph, _: Options) -> tuple[Graph, str]:
-    graph, count = _guard(graph, lambda steady, silent, work: silent and not steady and work >= 8)
+    graph, count = _guard(graph, lambda invariant, silent, work: silent and not invariant and work >= 8)
     return graph, f"{count} selects of a costly signal or 0 skip it for tiles that are silent"

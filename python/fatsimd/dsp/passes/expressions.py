@@ -1,6 +1,5 @@
 """Passes that rewrite expressions. All but fast_math keep every bit, also of -0 and infinity."""
 
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
@@ -84,13 +83,14 @@ def _hashable(attr: Any) -> Hashable:
     return tuple(map(_hashable, attr)) if isinstance(attr, tuple) else attr
 
 
-def share(graph: Graph, _: Options) -> tuple[Graph, str]:
+def merge_common(graph: Graph, _: Options) -> tuple[Graph, str]:
+    """Common subexpression elimination."""
     seen: dict[Hashable, int] = {}
     split = graph.nodes[graph.outputs[0]].op == "output"
 
     def rule(builder: Builder, node: Node, _: int) -> int | None:
         if split and node.op == "lanes" and node.lanes == ir.GROUP:
-            return None  # one spread for two groups would tie them to one thread
+            return None  # two groups that shared a broadcast would have to run on one thread
         args = tuple(sorted(node.args)) if node.op in ("add", "mul", "eq") else node.args
         index = seen.setdefault((node.op, args, node.lanes, _hashable(node.attr)), len(builder.nodes))
         return index if index < len(builder.nodes) else None
@@ -105,7 +105,7 @@ def drop_dead(graph: Graph, _: Options) -> tuple[Graph, str]:
 
 
 def _constant_last(builder: Builder, node: Node) -> tuple[int, float | None]:
-    """For an op of two arguments: x, and c if it is x op c."""
+    """Reads a binary op as x op c, swapping where it commutes. c is None unless it is a uniform constant."""
     a, b = node.args
     if node.op in ("add", "mul") and builder.nodes[a].op == "const":
         a, b = b, a
@@ -119,7 +119,7 @@ def _identity(builder: Builder, node: Node, _: int) -> int | None:
         if op in ("mul", "div") and c in (1, -1):
             negated = builder.nodes[x].op == "neg"
             return x if c == 1 else builder.nodes[x].args[0] if negated else builder.add("neg", x)
-        if op in ("add", "sub") and c == 0 and np.signbit(c) == (op == "add"):  # -0 + 0 is 0
+        if op in ("add", "sub") and c == 0 and np.signbit(c) == (op == "add"):  # not x + 0: -0 + 0 is +0
             return x
         if op in ("add", "sub") and args[1].op == "neg":
             return builder.add("sub" if op == "add" else "add", node.args[0], args[1].args[0])
@@ -144,18 +144,14 @@ def identities(graph: Graph, _: Options) -> tuple[Graph, str]:
 def reduce_strength(graph: Graph, _: Options) -> tuple[Graph, str]:
     """Divisions by powers of two become products, and what is the same in all lanes is computed for one."""
 
-    def single(builder: Builder, index: int) -> Callable[[], int] | None:
-        node = builder.nodes[index]
-        if (value := uniform(node)) is not None:
-            return functools.partial(builder.constant, value, 1)
-        spread = node.op == "lanes" and len(node.args) == 1 == builder.nodes[node.args[0]].lanes
-        return (lambda: node.args[0]) if spread else None
+    def one_lane(builder: Builder, node: Node) -> int:
+        return builder.constant(node.attr[0], 1) if node.op == "const" else node.args[0]
 
     def rule(builder: Builder, node: Node, _: int) -> int | None:
         if node.op in ir.ELEMENTWISE and node.lanes > 2:
-            makers = [maker for arg in node.args if (maker := single(builder, arg))]
-            if len(makers) == len(node.args):
-                one = builder.add(node.op, *(maker() for maker in makers))
+            args = [builder.nodes[arg] for arg in node.args]
+            if all(uniform(arg) is not None or ir.is_broadcast(builder.nodes, arg) for arg in args):
+                one = builder.add(node.op, *(one_lane(builder, arg) for arg in args))
                 return builder.add("lanes", one, lanes=node.lanes, attr=(0,) * node.lanes)
         if node.op == "div" and (divisor := builder.nodes[node.args[1]]).op == "const":
             mantissa, exponent = np.frexp(divisor.attr)
@@ -168,31 +164,31 @@ def reduce_strength(graph: Graph, _: Options) -> tuple[Graph, str]:
 
 
 def fast_math(graph: Graph, options: Options) -> tuple[Graph, str]:
-    """Changes bits: x * 0, x + 0, reciprocals, and (x * a) * b as x * (a * b) where a and b are steady."""
+    """Changes bits: x * 0, x + 0, reciprocals, and (x * a) * b as x * (a * b) for invariant a and b."""
     if not options.fast:
         return graph, 'nothing: it needs numerics="fast"'
-    old_steady, steady = ir.steady(graph), set[int]()
+    old_invariant, invariant = ir.invariant(graph), set[int]()
 
-    def steady_last(args: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple(sorted(args, key=steady.__contains__))
+    def invariant_last(args: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(args, key=invariant.__contains__))
 
     def rule(builder: Builder, node: Node, index: int) -> int | None:
-        if index in old_steady:
-            steady.add(len(builder.nodes))
+        if index in old_invariant:
+            invariant.add(len(builder.nodes))
             return None
         unchanged = node.op != "div"
-        if node.op == "div" and node.args[1] in steady:
-            steady.add(reciprocal := builder.add("div", builder.constant(1, node.lanes), node.args[1]))
+        if node.op == "div" and node.args[1] in invariant:
+            invariant.add(reciprocal := builder.add("div", builder.constant(1, node.lanes), node.args[1]))
             node = node._replace(op="mul", args=(node.args[0], reciprocal))
         if node.op not in ("add", "mul"):
             return None
-        x, b = steady_last(node.args)
+        x, b = invariant_last(node.args)
         if uniform(builder.nodes[b]) == 0:
             return x if node.op == "add" else b
-        if b in steady and builder.nodes[x].op == node.op:
-            x, a = steady_last(builder.nodes[x].args)
-            if a in steady:
-                steady.add(both := builder.add(node.op, a, b))
+        if b in invariant and builder.nodes[x].op == node.op:
+            x, a = invariant_last(builder.nodes[x].args)
+            if a in invariant:
+                invariant.add(both := builder.add(node.op, a, b))
                 return builder.add(node.op, x, both)
         return None if unchanged else builder.keep(node)
 
@@ -205,44 +201,48 @@ def compose(graph: Graph, _: Options) -> tuple[Graph, str]:
 
     def rule(builder: Builder, node: Node, _: int) -> int | None:
         nodes = builder.nodes
-        if (
-            node.op == "delay"
-            and (inner := nodes[node.args[0]]).op == "delay"
-            and node.attr + inner.attr < ir.LONGEST
-        ):
+        inner = nodes[node.args[0]] if node.op == "delay" else None
+        if inner and inner.op == "delay" and node.attr + inner.attr < ir.LONGEST:
             return builder.add("delay", inner.args[0], attr=node.attr + inner.attr)
         if node.op != "lanes":
             return None
-        direct = ir.sources(nodes, node)
-        inner_sources = {arg: ir.sources(nodes, nodes[arg]) for arg in node.args if nodes[arg].op == "lanes"}
+        direct = ir.lane_sources(nodes, node)
+        inner_sources = {
+            arg: ir.lane_sources(nodes, nodes[arg]) for arg in node.args if nodes[arg].op == "lanes"
+        }
         origins = [inner_sources[arg][lane] if arg in inner_sources else (arg, lane) for arg, lane in direct]
-        whole = origins == [(origins[0][0], lane) for lane in range(nodes[origins[0][0]].lanes)]
-        return origins[0][0] if whole else builder.gather(origins) if inner_sources else None
+        if (whole := builder.whole_node(origins)) is not None:
+            return whole
+        return builder.gather(origins) if inner_sources else None
 
     graph, count = ir.rewrite(graph, rule)
     return graph, f"{count} shuffles and delays were joined or dropped"
 
 
 def contract(graph: Graph, options: Options) -> tuple[Graph, str]:
-    """Two operations become one kernel call, which rounds twice as they did."""
+    """Two operations become one kernel call. It still rounds after each, so this is no FMA."""
     if options.compiled:
         return graph, "nothing: compiled loops keep values in registers anyway"
-    uses, steady = ir.users(graph), ir.steady(graph)
+    uses, invariant = ir.users(graph), ir.invariant(graph)
     absorbed: set[int] = set()
     nodes = list(graph.nodes)
     for index, node in enumerate(graph.nodes):
         for position, arg in enumerate(node.args):
             op = _COMPOUNDS.get((node.op, position, nodes[arg].op))
-            if op and (uses[arg] == [index] or op == "selectlt") and (arg in steady) == (index in steady):
+            if (
+                op
+                and (uses[arg] == [index] or op == "selectlt")
+                and (arg in invariant) == (index in invariant)
+            ):
                 rest = node.args[:position] + node.args[position + 1 :]
                 nodes[index] = node._replace(op=op, args=nodes[arg].args + rest)
                 uses[arg].remove(index)
-                absorbed |= set() if uses[arg] else {arg}
+                if not uses[arg]:
+                    absorbed.add(arg)
                 break
     kept = [index for index in range(len(nodes)) if index not in absorbed]
-    return ir.renumber(
-        replace(graph, nodes=tuple(nodes)), kept
-    ), f"{len(absorbed)} pairs became one kernel call"
+    graph = ir.renumber(replace(graph, nodes=tuple(nodes)), kept)
+    return graph, f"{len(absorbed)} pairs became one kernel call"
 
 
 # By the outer op, the position of the inner one among its arguments, and the inner op.

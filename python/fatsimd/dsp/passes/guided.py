@@ -1,5 +1,5 @@
-"""The passes that follow a profile. They keep every state, in its order, even where nothing hears it. A
-stream can therefore change between any two plans that they make, and no bit shows it."""
+"""Profile-guided passes. They keep every state, in its order, even one that no longer affects the output. A
+stream can therefore switch between any two executables that they make without changing a bit."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -11,26 +11,26 @@ import numpy as np
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import RECURRENCES, Builder, Graph, Node
 from fatsimd.dsp.passes import expressions
-from fatsimd.dsp.passes.branches import exclusive
+from fatsimd.dsp.passes.branches import exclusive_cone, wrap_sides
 from fatsimd.dsp.passes.loops import Schedule
 from fatsimd.dsp.passes.options import Hints, Options, cost
 
 _STATEFUL = {"state", "line", "cascade", "partitions", *RECURRENCES}
-_COSTLY = 6  # operations of a side, from which skipping them can pay for the guard
-_RANGE_ENDS = 2.0**-126, np.inf  # that the math functions compare with
+_COSTLY = 6  # skipping a side of this many operations can pay for the guard
+_RANGE_ENDS = 2.0**-126, np.inf  # selects that compare with these come from `log`, not the user
 
 
 def line_of(node: Node) -> str:
-    """As a profile names it, which does not depend on the folder."""
+    """Its source line as a profile names it: without the folder, so that the file may move."""
     return PurePath(node.where).name or "graph"
 
 
-def _advice(options: Options) -> Hints:
+def _hints(options: Options) -> Hints:
     return options.hints or Hints()
 
 
 def name_conditions(graph: Graph, _: Options) -> tuple[Graph, str]:
-    """A select's name becomes its attr, before any select is gone."""
+    """Stores each select's name in its attr. This runs before any is removed, so that names are stable."""
     seen, nodes = Counter[str](), list(graph.nodes)
     for index, node in enumerate(nodes):
         if node.op == "select" and not any(
@@ -42,7 +42,8 @@ def name_conditions(graph: Graph, _: Options) -> tuple[Graph, str]:
 
 
 def _with_states(graph: Graph, longest: list[int]) -> Graph:
-    """Prunes all but the output and the states. `longest` has what each line must hold for other plans."""
+    """Removes dead code, but keeps every state. `longest` has the samples that each delay line must still
+    hold, since another executable may read that far back after a switch."""
     builder = Builder(graph.nodes)
     roots = [index for index, node in enumerate(graph.nodes) if node.op in _STATEFUL]
     lines = [index for index in roots if graph.nodes[index].op == "line"]
@@ -56,17 +57,17 @@ def _with_states(graph: Graph, longest: list[int]) -> Graph:
         if set(part).issuperset(user for index in part for user in uses[index]):
             builder.add("copy", part[0])  # or a compiled loop would leave it out
         if len(part) > 1 and all(graph.nodes[index].op == "state" for index in part):
-            builder.connect(part[0], builder.add("copy", *first.args))  # a frozen loop must hold one value
+            builder.connect(part[0], builder.add("copy", *first.args))  # a loop of only states needs a value
     return replace(graph, nodes=tuple(builder.nodes))
 
 
 def _look_back(node: Node) -> int:
-    return int(node.attr if node.op == "delay" else node.attr[1] if node.op == "tap" else len(node.attr))
+    return len(node.attr) if node.op == "fir" else ir.longest_delay(node)
 
 
 def specialize(graph: Graph, options: Options) -> tuple[Graph, str]:
     """Resting parameters become constants. The stream checks that they still have those values."""
-    resting, uses, before = _advice(options).resting, ir.users(graph), sum(map(cost, graph.nodes))
+    resting, uses, before = _hints(options).resting, ir.users(graph), sum(map(cost, graph.nodes))
     longest = [
         max([1, *(_look_back(graph.nodes[user]) for user in uses[index])])
         for index, node in enumerate(graph.nodes)
@@ -80,8 +81,8 @@ def specialize(graph: Graph, options: Options) -> tuple[Graph, str]:
         return builder.constant(values.take(node.attr[1] + np.arange(node.lanes), mode="clip"), node.lanes)
 
     def unguarded(builder: Builder, node: Node, _: int) -> int | None:
-        settled = node.op == "when" and expressions.uniform(builder.nodes[node.args[1]]) is not None
-        return node.args[0] if settled else None
+        decided = node.op == "when" and expressions.uniform(builder.nodes[node.args[1]]) is not None
+        return node.args[0] if decided else None
 
     if not resting:
         return _with_states(graph, longest), "nothing: no parameter is known to rest"
@@ -93,47 +94,40 @@ def specialize(graph: Graph, options: Options) -> tuple[Graph, str]:
 
 
 def _costly_sides(graph: Graph, options: Options) -> Iterator[tuple[int, int, str]]:
-    """Each named select on a signal, the position of a side that is worth skipping, and the op that would.
-    "when" guards a tile. In a one-sample loop only C can skip, frame by frame, and "rarely" has it do so."""
-    nodes, uses, steady = list(graph.nodes), ir.users(graph), ir.steady(graph)
-    loops = {index: part[0] for part in ir.recurrences(graph) for index in part}
-    outside_loops = steady | loops.keys()
+    """The sides of selects that are worth skipping: the select, the side's position, and the op to wrap it
+    in. "when" skips whole tiles. Inside a recurrence only compiled C can skip, frame by frame: "rarely"."""
+    nodes, uses, invariant = graph.nodes, ir.users(graph), ir.invariant(graph)
+    loops = ir.recurrence_of(graph)
+    outside_loops = invariant | loops.keys()
     for index, node in enumerate(graph.nodes):
-        if node.op != "select" or not node.attr or node.args[0] in steady:
+        if node.op != "select" or not node.attr or node.args[0] in invariant:
             continue
         looped = index in loops
         for side in 1, 2:
-            if looped and not (options.compiled and loops.get(node.args[side]) == loops[index]):
+            if looped and not (options.compiled and loops.get(node.args[side]) is loops[index]):
                 continue
-            nodes[index] = node.reading((node.args[side], node.args[0], node.args[3 - side]))
-            if len(exclusive(nodes, uses, index, steady if looped else outside_loops)) >= _COSTLY:
+            if (
+                len(exclusive_cone(nodes, uses, index, invariant if looped else outside_loops, side))
+                >= _COSTLY
+            ):
                 yield index, side, "rarely" if looped else "when"
-        nodes[index] = node
 
 
 def skip_rare_sides(graph: Graph, options: Options) -> tuple[Graph, str]:
-    rare, sides, notes = _advice(options).rare, defaultdict(list), []
+    rare, sides, notes = _hints(options).rare, defaultdict(list), []
     for index, side, op in _costly_sides(graph, options) if rare else ():
         node = graph.nodes[index]
         if (key := (node.attr, side == 1)) in rare and graph.nodes[node.args[side]].op != "when":
             sides[index].append((side, op))
-            how = ", as an unlikely branch in its loop" * (op == "rarely")
-            notes.append(
-                f"the {'yes' if side == 1 else 'no'} of {node.attr}, in {rare[key]:.1%} of tiles{how}"
-            )
-
-    def rule(builder: Builder, node: Node, index: int) -> int | None:
-        args = list(node.args)
-        for side, op in sides.get(index, ()):
-            args[side] = builder.add(op, args[side], args[0], attr=side == 1)
-        return builder.keep(node.reading(args)) if index in sides else None
-
+            how = ", as an unlikely branch in its loop" if op == "rarely" else ""
+            name = "yes" if side == 1 else "no"
+            notes.append(f"the {name} of {node.attr}, in {rare[key]:.1%} of tiles{how}")
     note = f"computed only where needed: {'; '.join(notes)}" if notes else "nothing: no costly side is rare"
-    return ir.rewrite(graph, rule)[0], note
+    return wrap_sides(graph, sides)[0], note
 
 
 def add_probes(graph: Graph, options: Options) -> tuple[Graph, str]:
-    if not _advice(options).probes:
+    if not _hints(options).probes:
         return graph, "nothing: this plan records no profile"
     selects = [graph.nodes[index] for index in sorted({index for index, *_ in _costly_sides(graph, options)})]
     probes = [node._replace(op="probe", args=node.args[:1]) for node in selects]
@@ -142,7 +136,7 @@ def add_probes(graph: Graph, options: Options) -> tuple[Graph, str]:
 
 def weigh(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
     """Each line's measured cost replaces its estimate, for the passes that make tasks."""
-    measured, estimates, lines = _advice(options).cycles, defaultdict[str, float](float), {}
+    measured, estimates, lines = _hints(options).cycles, defaultdict[str, float](float), {}
     for index, node in enumerate(schedule.graph.nodes if measured else ()):
         if index not in schedule.control:
             lines[node.where] = line = line_of(node)
@@ -160,10 +154,10 @@ def weigh(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
 
 def fit_tiles(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
     """A tile is never longer than a block, so longer buffers would only lie further apart."""
-    if not (block := _advice(options).block):
+    if not (block := _hints(options).block):
         return schedule, "nothing: no blocks were seen"
     control, *tasks = schedule.tasks
-    most = max(ir.padded(block), ir.GROUP)
+    most = max(ir.next_pow2(block), ir.GROUP)
     fitted = [replace(task, tile=min(task.tile, most)) for task in tasks]
     shortened = sum(task.tile > most for task in tasks)
     note = f"blocks have up to {block:,} frames, so {shortened} tasks get shorter tiles"

@@ -7,22 +7,26 @@ from typing import Literal
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import RECURRENCES, Graph, Node
-from fatsimd.dsp.passes.branches import exclusive
+from fatsimd.dsp.passes.branches import exclusive_cone
 from fatsimd.dsp.passes.options import Options
 from fatsimd.dsp.passes.templates import template
 
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """One pass over a tile. A "kernel" is one node, with its other outputs. A "recurrence" is interpreted.
-    "flat" is compiled and runs across time; "framed" is compiled and runs frame by frame. A "guard" runs its
-    body only if its node's condition holds somewhere."""
+    """One pass over a tile, of one of these kinds:
+
+    kernel      a call of a library kernel, for one node and any further outputs of it
+    recurrence  a cycle of states without a fused kernel, which is interpreted
+    flat        compiled C that is vectorized across time
+    framed      compiled C that runs frame by frame, vectorized across lanes
+    guard       runs its body only if its node's condition holds somewhere in the tile"""
 
     kind: Literal["kernel", "recurrence", "flat", "framed", "guard"]
     nodes: tuple[int, ...]
     body: tuple["Loop", ...] = ()
     vectors: int = 1  # that a compiled loop has in flight
-    interleaved: bool = True  # whether they take turns at each operation, or at the whole body
+    interleaved: bool = True  # whether each operation is done for all of them before the next
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,8 @@ class Task:
 class Schedule:
     graph: Graph
     control: frozenset[int] = frozenset()  # the nodes that only run when a parameter moves
-    cut: frozenset[int] = frozenset()  # delays in loops, which read nothing that their tile writes
-    knots: tuple[Task, ...] = ()  # what no pass may pull apart: each long feedback loop, and each other loop
+    cut: frozenset[int] = frozenset()  # delays in feedback loops that are at least as long as the tile
+    components: tuple[Task, ...] = ()  # the loops' strongly connected components, which no pass may split
     tasks: tuple[Task, ...] = ()  # the first computes the control nodes
     shared: bool = False  # whether threads may share the stages
     reuse: Literal["none", "freed", "in place"] = "none"  # of tile buffers
@@ -52,14 +56,14 @@ def leaves(loops: Iterable[Loop]) -> Iterator[Loop]:
 
 
 def is_view(node: Node) -> bool:
-    """Whether it is read where it lies, with no step of its own."""
+    """Whether its users read it in place, so that it needs no step of its own."""
     return node.op in ("const", "param", "delay")
 
 
 def waits_for(schedule: Schedule, index: int, in_tile: bool = True) -> list[int]:
-    """The nodes whose steps come before this node's: within a tile, or else at all."""
+    """The nodes whose steps this node depends on. With `in_tile`, not through the delays that are cut."""
     nodes, found = schedule.graph.nodes, []
-    for arg in ir.present_args(nodes[index]) if in_tile and index in schedule.cut else nodes[index].args:
+    for arg in ir.undelayed_args(nodes[index]) if in_tile and index in schedule.cut else nodes[index].args:
         if not is_view(nodes[arg]):
             found.append(arg)
         elif nodes[arg].op == "delay" and not (in_tile and arg in schedule.cut):
@@ -78,7 +82,7 @@ def needs_of(schedule: Schedule, loops: Sequence[Loop], in_tile: bool = True) ->
 
 
 def ordered(schedule: Schedule, loops: Sequence[Loop]) -> tuple[Loop, ...]:
-    """Each after those that it waits for. Depth first, so that a value is used soon after it is made."""
+    """In topological order. Depth first, so that a value is used soon after it is made."""
     needs = needs_of(schedule, loops)
     needed = set[int]().union(*needs)
     parts = ir.components((n for n in range(len(loops)) if n not in needed), lambda n: sorted(needs[n]))
@@ -87,31 +91,34 @@ def ordered(schedule: Schedule, loops: Sequence[Loop]) -> tuple[Loop, ...]:
 
 def hoist(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
     nodes = schedule.graph.nodes
-    control = frozenset(index for index in ir.steady(schedule.graph) if not is_view(nodes[index]))
+    control = frozenset(index for index in ir.invariant(schedule.graph) if not is_view(nodes[index]))
     return replace(schedule, control=control), f"{len(control)} nodes run only while a parameter moves"
 
 
 def _guarded(graph: Graph, uses: list[list[int]], among: set[int]) -> list[Loop]:
-    """A loop for each node, but with those that only a "when" needs inside its guard."""
+    """A loop for each node. The nodes that only a "when" needs become the body of its guard."""
     loops, left = [], set(among)
     for index in sorted(among, reverse=True):
         if index in left:
             left.remove(index)
             loop = Loop("kernel", (index,))
             if graph.nodes[index].op == "when":
-                cone = exclusive(graph.nodes, uses, index, set(range(index)) - left)
+                cone = exclusive_cone(graph.nodes, uses, index, set(range(index)) - left)
                 left.difference_update(cone)
                 loop = Loop("guard", (*cone, index), (*_guarded(graph, uses, set(cone)), loop))
             loops.append(loop)
     return loops[::-1]
 
 
-def is_unwoven(lanes: int, picks: Sequence[int]) -> bool:
-    """Whether making all lanes planar is cheaper than copying those that are picked."""
+def should_deinterleave(lanes: int, picks: Sequence[int]) -> bool:
+    """Whether deinterleaving all lanes is cheaper than copying the picked ones one by one."""
     return lanes <= 4 * len(picks)
 
 
-def _units(schedule: Schedule) -> list[Loop]:
+is_unwoven, is_spread = should_deinterleave, ir.is_broadcast  # TRANSITIONAL
+
+
+def _smallest_loops(schedule: Schedule) -> list[Loop]:
     graph, nodes = schedule.graph, schedule.graph.nodes
     loops = [Loop("recurrence", tuple(part)) for part in ir.recurrences(graph)]
     left = {index for index, node in enumerate(nodes) if not is_view(node)}
@@ -124,7 +131,7 @@ def _units(schedule: Schedule) -> list[Loop]:
         elif node.op == "lanes" and node.lanes == 1 == len(node.args) and nodes[node.args[0]].lanes > 1:
             together[node.args[0], "lanes"].append(index)
     for (source, what), group in list(together.items()):
-        if what == "lanes" and not is_unwoven(nodes[source].lanes, group):
+        if what == "lanes" and not should_deinterleave(nodes[source].lanes, group):
             del together[source, what]
     loops += [Loop("kernel", tuple(group)) for group in together.values()]
     left.difference_update(*together.values())
@@ -138,9 +145,11 @@ def _cut(schedule: Schedule, loops: Sequence[Loop]) -> tuple[frozenset[int], int
     nodes = schedule.graph.nodes
     inside = {index for loop in loops for index in loop.nodes}
     readers = {arg for index in inside for arg in (index, *nodes[index].args)}
-    delays = {index for index in readers if ir.reach(nodes[index]) and nodes[index].args[0] in inside}
-    for tile in sorted({min(ir.reach(nodes[index]), ir.TICK) for index in delays}, reverse=True):
-        cut = frozenset(index for index in delays if ir.reach(nodes[index]) >= tile)
+    delays = {
+        index for index in readers if ir.shortest_delay(nodes[index]) and nodes[index].args[0] in inside
+    }
+    for tile in sorted({min(ir.shortest_delay(nodes[index]), ir.TICK) for index in delays}, reverse=True):
+        cut = frozenset(index for index in delays if ir.shortest_delay(nodes[index]) >= tile)
         needs = needs_of(replace(schedule, cut=cut), loops)
         if not ir.in_cycles(len(loops), needs.__getitem__):
             break
@@ -149,36 +158,32 @@ def _cut(schedule: Schedule, loops: Sequence[Loop]) -> tuple[frozenset[int], int
 
 def fission(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
     """Dependence analysis. Only what is on a cycle of one-sample states runs frame by frame."""
-    loops = _units(schedule)
+    loops = _smallest_loops(schedule)
     control = [loop for loop in loops if loop.nodes[0] in schedule.control]
     loops = [loop for loop in loops if loop.nodes[0] not in schedule.control]
-    needs, knots = needs_of(schedule, loops, in_tile=False), []
+    needs, components = needs_of(schedule, loops, in_tile=False), []
     for part in ir.components(range(len(loops)), lambda number: sorted(needs[number])):
         members, tile = tuple(loops[number] for number in part), ir.TICK
         if len(part) > 1 or _feeds_itself(schedule.graph.nodes, members[0].nodes[0]):
             cut, tile = _cut(schedule, members)
             schedule = replace(schedule, cut=schedule.cut | cut)
-        knots.append(Task(1, tile, members))
+        components.append(Task(1, tile, members))
     tasks = (
         Task(0, ir.TICK, ordered(schedule, control)),
-        Task(1, min(knot.tile for knot in knots), ordered(schedule, loops)),
+        Task(1, min(component.tile for component in components), ordered(schedule, loops)),
     )
     nodes = schedule.graph.nodes
     serial = sum(loop.kind == "recurrence" or nodes[loop.nodes[0]].op in RECURRENCES for loop in loops)
-    long = sum(len(knot.loops) > 1 for knot in knots)
+    long = sum(len(component.loops) > 1 for component in components)
     note = (
         f"{len(loops) + len(control)} loops, of which {serial} are recurrences; {long} longer feedback loops"
     )
-    return replace(schedule, knots=tuple(knots), tasks=tasks), note
+    return replace(schedule, components=tuple(components), tasks=tasks), note
 
 
 def _feeds_itself(nodes: Sequence[Node], index: int) -> bool:
     source = nodes[nodes[index].args[0]] if nodes[index].op == "line" else None
     return source is not None and source.op == "delay" and source.args[0] == index
-
-
-def is_spread(nodes: Sequence[Node], node: Node) -> bool:
-    return node.op == "lanes" and len(node.args) == 1 == nodes[node.args[0]].lanes
 
 
 def states_in(nodes: Sequence[Node], members: Iterable[int]) -> int:
@@ -194,7 +199,7 @@ def _shape(
     serial = loop.kind == "recurrence" or node.op in RECURRENCES
     plain = node.op in ir.ELEMENTWISE or node.op in ("copy", "when")
     wide = node.lanes >= max(options.vector, 4) * 2
-    if loop.kind == "guard" or not (serial or plain or (wide and is_spread(nodes, node))):
+    if loop.kind == "guard" or not (serial or plain or (wide and ir.is_broadcast(nodes, node))):
         return None
     return ("framed" if serial or wide else "flat"), node.lanes
 
@@ -236,7 +241,7 @@ def fuse(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
 
 
 def choose_compiled(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
-    """What could have been fused becomes C by itself. The rest stay calls of the library's kernels."""
+    """With "fusion" off, each fusible loop still becomes C. The rest stay calls of the library's kernels."""
 
     def chosen(loop: Loop) -> Loop:
         if loop.kind in ("kernel", "recurrence") and (shape := _shape(schedule.graph.nodes, loop, options)):
@@ -252,15 +257,12 @@ def choose_compiled(schedule: Schedule, options: Options) -> tuple[Schedule, str
 
 def _operations(nodes: Sequence[Node], loop: Loop) -> int:
     ops = [nodes[index].op for index in loop.nodes]
-    return sum(
-        sum(node.op in ir.ELEMENTWISE for node in template(op).nodes) if op in RECURRENCES else 1
-        for op in ops
-    )
+    return sum(template(op).operations if op in RECURRENCES else 1 for op in ops)
 
 
 def unroll(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
-    """Gives each compiled loop several vectors side by side. The CPU overlaps short bodies by itself, so
-    those get as many as keep their states in registers. Long ones wait on latency, and spill in any case."""
+    """Gives each compiled loop several independent vectors. The CPU overlaps short bodies by itself, so those
+    get only as many as keep their states in registers. Long bodies are bound by latency and spill anyway."""
     if not options.compiled:
         return schedule, "nothing: the kernels have up to four vectors in flight as they are"
     nodes, counts = schedule.graph.nodes, list[int]()
@@ -270,13 +272,12 @@ def unroll(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
         if loop.kind == "flat":
             vectors = min(4 if len(loop.nodes) < 48 else 2, ir.GROUP // options.vector)
         elif loop.kind == "framed":
-            roomy = 4 * states_in(nodes, loop.nodes) <= options.registers * 3 // 4
-            vectors = max(1, min(4 if roomy or long else 2, nodes[loop.nodes[0]].lanes // options.vector))
+            fits = 4 * states_in(nodes, loop.nodes) <= options.registers * 3 // 4
+            vectors = max(1, min(4 if fits or long else 2, nodes[loop.nodes[0]].lanes // options.vector))
         counts.append(vectors)
         body = tuple(map(unrolled, loop.body))
         return replace(loop, vectors=vectors, interleaved=long or loop.kind == "flat", body=body)
 
     tasks = tuple(replace(task, loops=tuple(map(unrolled, task.loops))) for task in schedule.tasks)
-    return replace(
-        schedule, tasks=tasks
-    ), f"{sum(count > 1 for count in counts)} loops have 2 or 4 vectors in flight"
+    note = f"{sum(count > 1 for count in counts)} loops have 2 or 4 vectors in flight"
+    return replace(schedule, tasks=tasks), note

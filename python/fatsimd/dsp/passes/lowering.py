@@ -9,8 +9,9 @@ from fatsimd.dsp.ir import GROUP, Builder, Floats, Graph, Node
 from fatsimd.dsp.passes import templates
 from fatsimd.dsp.passes.options import Options
 
-# A response's first taps are summed directly, which leaves no latency. The rest are in partitions that grow
-# by these steps, each starting at its own length. A step is only taken if it gets two partitions or more.
+# Non-uniformly partitioned convolution. A response of up to DIRECT taps is an FIR filter. Of a longer one the
+# first _HEAD taps are, which leaves no latency. The rest go through FFTs of the sizes in _PARTITIONS, and
+# size n covers the taps from n on. A larger size is only used if it gets two partitions or more.
 DIRECT = 128
 _HEAD, _PARTITIONS = 64, (64, 512, 4096, 32768)
 
@@ -45,10 +46,11 @@ def expand(graph: Graph, _: Options) -> tuple[Graph, str]:
 
 
 def _groups(lanes: int) -> list[list[int]]:
-    """The lanes of each group. A power of two is made up by repeating the last."""
+    """The lanes of each group. The last group is padded to a power of two by repeating the last lane."""
     starts = range(0, lanes, GROUP)
     return [
-        [min(start + i, lanes - 1) for i in range(ir.padded(min(GROUP, lanes - start)))] for start in starts
+        [min(start + i, lanes - 1) for i in range(ir.next_pow2(min(GROUP, lanes - start)))]
+        for start in starts
     ]
 
 
@@ -62,7 +64,7 @@ def _sum(builder: Builder, parts: list[int], lanes: int) -> int:
 
 
 def split(graph: Graph, _: Options) -> tuple[Graph, str]:
-    """Every signal becomes groups of 1, 2, 4, 8, 16 or 32 lanes, and "output" nodes say which are real."""
+    """Every signal becomes groups of 1, 2, 4, 8, 16 or 32 lanes. "output" nodes drop the padding."""
     builder, nodes = Builder(), graph.nodes
     parts: list[list[int]] = []
     later = sorted({arg for index, node in enumerate(nodes) for arg in node.args if arg >= index})
@@ -72,12 +74,11 @@ def split(graph: Graph, _: Options) -> tuple[Graph, str]:
 
     def part_of(node: Node, args: list[list[int]], number: int, lanes: list[int]) -> int:
         if node.op == "lanes":
-            origins, groups = ir.sources(nodes, node), dict(zip(node.args, args, strict=True))
+            origins, groups = ir.lane_sources(nodes, node), dict(zip(node.args, args, strict=True))
             chosen = [
                 (groups[arg][lane // GROUP], lane % GROUP) for arg, lane in map(origins.__getitem__, lanes)
             ]
-            whole = chosen == [(chosen[0][0], lane) for lane in range(builder.nodes[chosen[0][0]].lanes)]
-            return chosen[0][0] if whole else builder.gather(chosen)
+            return builder.gather(chosen) if (whole := builder.whole_node(chosen)) is None else whole
         attr = node.attr
         if node.op == "const":
             attr = attr[lanes]
@@ -104,6 +105,14 @@ def split(graph: Graph, _: Options) -> tuple[Graph, str]:
     return builder.finish(graph, outputs), f"{wide} wide nodes became groups of at most {GROUP} lanes"
 
 
+def _only_cleans_for_delays(graph: Graph, uses: list[list[int]], index: int) -> bool:
+    """Whether it is a "clean" node that is only read through delays. Its line can then do the cleaning."""
+    if graph.nodes[index].op != "clean" or index in graph.outputs:
+        return False
+    readers = [graph.nodes[user] for user in uses[index]]
+    return all(reader.op in ("delay", "tap") and index not in reader.args[1:] for reader in readers)
+
+
 def make_lines(graph: Graph, options: Options) -> tuple[Graph, str]:
     """Every delayed signal is written once to a "line", a ring that all of its delays read.
 
@@ -126,16 +135,10 @@ def make_lines(graph: Graph, options: Options) -> tuple[Graph, str]:
         elif node.op in ("delay", "tap", "fir"):
             source = node.args[0]
             if source not in lines:
-                cleans = nodes[source].op == "clean" and all(
-                    nodes[i].op in ("delay", "tap") for i in uses[source]
-                )
-                cleans &= source not in graph.outputs and not any(
-                    source in nodes[i].args[1:] for i in uses[source]
-                )
-                if cleans:
+                if cleans := _only_cleans_for_delays(graph, uses, source):
                     builder.redirect(source, nodes[source].args[0])
                 lines[source] = builder.add("line", source, attr="clean" if cleans else "plain")
-            read = builder.keep(node._replace(args=(lines[source], *node.args[1:])))
+            read = builder.keep(node.with_args((lines[source], *node.args[1:])))
             copied = node.op == "delay" and "copies" in options.off
             builder.redirect(index, builder.add("copy", read) if copied else read)
     if len(builder.nodes) > len(nodes):

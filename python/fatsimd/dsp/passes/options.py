@@ -8,11 +8,13 @@ from fatsimd.dsp.ir import Floats, Node
 
 @dataclass(frozen=True)
 class Hints:
-    """What a profile has shown. Plans that differ only in this can take over each other's state."""
+    """What a profile has shown. Executables that differ only in this can take over each other's state."""
 
-    resting: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # parameters, with their values
-    rare: Mapping[tuple[str, bool], float] = field(default_factory=dict)  # sides, with their shares of tiles
-    block: int | None = None  # frames, which few blocks exceed
+    # The parameters that do not move, with their values.
+    resting: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # By a select's name and a truth value: the share of tiles in which its condition has that value.
+    rare: Mapping[tuple[str, bool], float] = field(default_factory=dict)
+    block: int | None = None  # a number of frames that few blocks exceed
     cycles: Mapping[str, float] = field(default_factory=dict)  # for each frame, by line of the program
     probes: bool = False  # whether conditions are counted, for the next profile
 
@@ -30,25 +32,18 @@ class Options:
     @property
     def vector(self) -> int:
         """The floats in a vector."""
-        return (
-            1
-            if self.isa == "scalar"
-            else 8
-            if self.isa in ("avx2", "avxvnni")
-            else 4
-            if self.isa in _128
-            else 16
-        )
+        if self.isa in ("sse41", "neon", "dotprod", "i8mm"):
+            return 4
+        return {"scalar": 1, "avx2": 8, "avxvnni": 8}.get(self.isa, 16)
 
     @property
     def registers(self) -> int:
         return 16 if self.isa in ("scalar", "sse41", "avx2", "avxvnni") else 32
 
 
-_128 = "sse41", "neon", "dotprod", "i8mm"
-
-# Cycles for one vector of 8: from sample to sample for a recurrence, and its share of the CPU's throughput.
-_CHAINS = {
+# Cycles for one vector of 8. A recurrence costs its latency from sample to sample, and any other op its
+# reciprocal throughput.
+_LATENCIES = {
     "onepole": 6,
     "follower": 10,
     "biquad": 9,
@@ -65,8 +60,8 @@ _FREE = "const", "param", "delay", "second", "probe"
 
 def cost(node: Node) -> float:
     """Roughly the cycles that a node takes for each frame. It guides choices, and never changes a result."""
-    if node.op in _CHAINS:
-        return _CHAINS[node.op] * max(1, node.lanes / 16)
+    if node.op in _LATENCIES:
+        return _LATENCIES[node.op] * max(1, node.lanes / 16)
     if node.op == "partitions":
         return 10 + 0.7 * len(node.attr[1]) / int(node.attr[0])
     work = len(node.attr) if node.op == "fir" else 0 if node.op in _FREE else _WORK.get(node.op, 1.5)

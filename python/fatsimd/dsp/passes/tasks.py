@@ -3,21 +3,21 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
+from fatsimd._native import audio_constants
 from fatsimd.dsp import ir
 from fatsimd.dsp.passes.loops import Loop, Schedule, Task, needs_of, ordered
 from fatsimd.dsp.passes.options import Options, cost
 
-WIDE = 16  # lanes from which a group's buffers want short tiles of their own
+WIDE = 16  # a group of this many lanes has large buffers, so it gets a task with short tiles
 _FLOATS_PER_CALL = 256  # with fewer, calling the steps costs more than missing the cache
-HEAVY = 24  # cycles a frame from which a branch is worth a thread
-SHARED_FROM = 64  # frames; the library gives a shorter block no second thread
+HEAVY = 24  # a branch that takes this many cycles a frame is worth a thread
 
 
 @dataclass(eq=False)
 class _Cluster:
     stage: int
     kind: str
-    knots: list[int] = field(default_factory=list)
+    components: list[int] = field(default_factory=list)
     cost: float = 0
 
 
@@ -26,73 +26,78 @@ def loops_cost(schedule: Schedule, loops: tuple[Loop, ...]) -> float:
     return sum(cost(node) * schedule.weights.get(node.where, 1) for node in nodes)
 
 
-def _kind(schedule: Schedule, knot: Task, groups: bool, branches: bool) -> str:
-    """Only knots of one kind share a task."""
+def _kind(schedule: Schedule, component: Task, groups: bool, branches: bool) -> str:
+    """Only components of one kind share a task."""
     nodes = schedule.graph.nodes
-    node = nodes[knot.loops[0].nodes[0]]
-    if knot.tile < 64:
-        return f"tiles of {knot.tile}"
+    node = nodes[component.loops[0].nodes[0]]
+    if component.tile < 64:
+        return f"tiles of {component.tile}"
     if node.op == "input" and branches:
         return "input"
-    return (
-        "wide"
-        if groups and max(nodes[i].lanes for i in (knot.loops[0].nodes[0], *node.args)) >= WIDE
-        else "narrow"
-    )
+    lanes = max(nodes[index].lanes for index in (component.loops[0].nodes[0], *node.args))
+    return "wide" if groups and lanes >= WIDE else "narrow"
 
 
 def _cluster(schedule: Schedule, groups: bool, branches: bool) -> tuple[Task, ...]:
-    """A knot joins the latest clusters that it waits for. It starts the next stage instead if they are of
-    another kind, or if it would tie heavy branches together."""
-    knots = schedule.knots
-    wholes = [Loop("kernel", tuple(index for loop in knot.loops for index in loop.nodes)) for knot in knots]
-    needs = needs_of(schedule, wholes, in_tile=False)
-    home: dict[int, _Cluster] = {}
+    """Greedy clustering. A component joins the clusters of the latest stage that it depends on. It starts the
+    next stage instead if they are of another kind, or if it would merge two heavy branches into one task.
+    `groups` keeps wide groups of lanes apart, and `branches` keeps heavy branches apart."""
+    components = schedule.components
+    merged = [
+        Loop("kernel", tuple(index for loop in component.loops for index in loop.nodes))
+        for component in components
+    ]
+    needs = needs_of(schedule, merged, in_tile=False)
+    cluster_of: dict[int, _Cluster] = {}
 
     def merge(into: _Cluster, other: _Cluster) -> None:
-        into.knots += other.knots
+        into.components += other.components
         into.cost += other.cost
-        home.update(dict.fromkeys(other.knots, into))
+        cluster_of.update(dict.fromkeys(other.components, into))
 
-    for number, knot in enumerate(knots):
-        kind = _kind(schedule, knot, groups, branches)
-        stage = max((home[other].stage for other in needs[number]), default=1)
-        latest = list(dict.fromkeys(home[other] for other in needs[number] if home[other].stage == stage))
+    for number, component in enumerate(components):
+        kind = _kind(schedule, component, groups, branches)
+        stage = max((cluster_of[other].stage for other in needs[number]), default=1)
+        latest = list(
+            dict.fromkeys(cluster_of[other] for other in needs[number] if cluster_of[other].stage == stage)
+        )
         *lighter, heaviest = sorted([0, *(each.cost for each in latest)])
         joins = branches and kind == "narrow" and min(sum(lighter), heaviest) >= HEAVY
         if joins or any(each.kind != kind for each in latest):
             stage, latest = stage + 1, []
-        home[number] = own = _Cluster(stage, kind, [number], loops_cost(schedule, knot.loops))
-        largest, *others = sorted([*latest, own], key=lambda each: -len(each.knots))
+        cluster_of[number] = own = _Cluster(stage, kind, [number], loops_cost(schedule, component.loops))
+        largest, *others = sorted([*latest, own], key=lambda each: -len(each.components))
         for other in others:
             merge(largest, other)
 
-    def gather_light(only: str | None = None) -> None:
+    def merge_light(only: str | None = None) -> None:
         light: dict[tuple[int, str], _Cluster] = {}
-        for cluster in (each for each in dict.fromkeys(home.values()) if only in (None, each.kind)):
+        for cluster in (each for each in dict.fromkeys(cluster_of.values()) if only in (None, each.kind)):
             small = cluster.cost < HEAVY or (cluster.kind == "narrow" and not branches)
             if small and (first := light.setdefault((cluster.stage, cluster.kind), cluster)) is not cluster:
                 merge(first, cluster)
 
-    gather_light("narrow")
+    merge_light("narrow")
 
-    # What only one later cluster reads moves there, unless a thread could be doing it meanwhile.
+    # A cluster with one reader merges into that, unless it is worth a thread of its own.
     readers = defaultdict(list)
     for number, each in enumerate(needs):
         for needed in each:
             readers[needed].append(number)
-    for cluster in sorted(dict.fromkeys(home.values()), key=lambda each: -each.stage):
-        targets = {home[reader] for number in cluster.knots for reader in readers[number]} - {cluster}
+    for cluster in sorted(dict.fromkeys(cluster_of.values()), key=lambda each: -each.stage):
+        targets = {cluster_of[reader] for number in cluster.components for reader in readers[number]} - {
+            cluster
+        }
         movable = cluster.kind == "wide" or cluster.cost < HEAVY or not branches
         if len(targets) == 1 and movable and cluster.kind in ((target := targets.pop()).kind, "input"):
             merge(target, cluster)
 
-    gather_light()
+    merge_light()
     tasks = []
-    for cluster in sorted(dict.fromkeys(home.values()), key=lambda each: each.stage):
-        members = [knots[number] for number in sorted(cluster.knots)]
-        loops = ordered(schedule, [loop for knot in members for loop in knot.loops])
-        tasks.append(Task(cluster.stage, min(knot.tile for knot in members), loops))
+    for cluster in sorted(dict.fromkeys(cluster_of.values()), key=lambda each: each.stage):
+        members = [components[number] for number in sorted(cluster.components)]
+        loops = ordered(schedule, [loop for component in members for loop in component.loops])
+        tasks.append(Task(cluster.stage, min(component.tile for component in members), loops))
     return schedule.tasks[0], *tasks
 
 
@@ -103,8 +108,8 @@ def interchange(schedule: Schedule, _: Options) -> tuple[Schedule, str]:
 
 
 def share_threads(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
-    """Also parts heavy branches, if some stage then has work for two threads."""
-    if options.hints and (options.hints.block or SHARED_FROM) < SHARED_FROM:
+    """Clusters again with heavy branches apart, if some stage then has work for two threads."""
+    if options.hints and options.hints.block and options.hints.block < audio_constants().shared_from:
         return schedule, "nothing: the profile's blocks are too short to share"
     tasks = _cluster(schedule, groups="interchange" not in options.off, branches=True)
     heavy = Counter(task.stage for task in tasks[1:] if loops_cost(schedule, task.loops) >= HEAVY)
@@ -117,7 +122,7 @@ def share_threads(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
 
 
 def peak_lanes(schedule: Schedule, task: Task, uses: list[list[int]]) -> int:
-    """The most floats of a frame that are alive between two of a task's loops."""
+    """The most floats of a frame that are live between two of a task's loops."""
     when = {index: number for number, loop in enumerate(task.loops) for index in loop.nodes}
     change = [0] * (len(task.loops) + 1)
     for index, number in when.items():
@@ -125,9 +130,9 @@ def peak_lanes(schedule: Schedule, task: Task, uses: list[list[int]]) -> int:
         if last > number and schedule.graph.nodes[index].op != "line":
             change[number] += schedule.graph.nodes[index].lanes
             change[last + 1] -= schedule.graph.nodes[index].lanes
-    alive = peak = 0
+    live = peak = 0
     for step in change:
-        peak = max(peak, alive := alive + step)
+        peak = max(peak, live := live + step)
     return peak
 
 
@@ -137,9 +142,8 @@ def tile(schedule: Schedule, options: Options) -> tuple[Schedule, str]:
     for task in schedule.tasks:
         fitting = options.cache_bytes * 3 // 4 // (4 * max(peak_lanes(schedule, task, uses), 1))
         widths = [schedule.graph.nodes[loop.nodes[0]].lanes for loop in task.loops] or [1]
-        least = max(32, ir.padded(_FLOATS_PER_CALL * len(widths) // sum(widths)))
-        tasks.append(replace(task, tile=min(task.tile, max(least, ir.padded(fitting + 1) // 2))))
+        least = max(32, ir.next_pow2(_FLOATS_PER_CALL * len(widths) // sum(widths)))
+        tasks.append(replace(task, tile=min(task.tile, max(least, ir.next_pow2(fitting + 1) // 2))))
     sizes = ", ".join(map(str, sorted({task.tile for task in tasks[1:]})))
-    return replace(
-        schedule, tasks=tuple(tasks)
-    ), f"tiles of {sizes} frames, for a cache of {options.cache_bytes >> 10} KiB"
+    note = f"tiles of {sizes} frames, for a cache of {options.cache_bytes >> 10} KiB"
+    return replace(schedule, tasks=tuple(tasks)), note

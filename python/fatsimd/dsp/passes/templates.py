@@ -31,7 +31,7 @@ def _polynomial(x: Signal, coefficients: Sequence[float]) -> Signal:
 
 
 def _limited(x: Signal, bound: float) -> Signal:
-    """In this order of arguments NaN stays NaN."""
+    """Unlike `clip`, this keeps a NaN, since `minimum` and `maximum` then return their second argument."""
     return minimum(bound, maximum(-bound, x))
 
 
@@ -50,13 +50,13 @@ def _log(x: Signal) -> Signal:
     return select(x < 2.0**-126, select(x < 0, math.nan, -math.inf), select(x < math.inf, result, x))
 
 
-def _quarter(r: Signal) -> Signal:
+def _sine_of_quarter_turn(r: Signal) -> Signal:
     return _polynomial(r * r, _SINE) * r
 
 
 def _sine(turns: Signal) -> Signal:
     r = turns - floor(turns + 0.5)
-    return _quarter(maximum(minimum(r, 0.5 - r), -0.5 - r))
+    return _sine_of_quarter_turn(maximum(minimum(r, 0.5 - r), -0.5 - r))
 
 
 def _turns(x: Signal) -> Signal:
@@ -65,7 +65,7 @@ def _turns(x: Signal) -> Signal:
 
 
 def _cos(x: Signal) -> Signal:
-    return _quarter(maximum(-0.25, 0.25 - abs(_turns(x))))
+    return _sine_of_quarter_turn(maximum(-0.25, 0.25 - abs(_turns(x))))
 
 
 def _tanh(x: Signal) -> Signal:
@@ -99,8 +99,8 @@ _DEFINITIONS: dict[str, Callable[..., Signal | tuple[Signal, Signal]]] = {
 class Template(NamedTuple):
     nodes: tuple[ir.Node, ...]  # an "input" is the argument whose number is its attr
     outputs: tuple[int, ...]
-    inputs: int
     states: tuple[int, ...]
+    operations: int  # its elementwise nodes
 
 
 @functools.cache
@@ -116,23 +116,23 @@ def template(op: str) -> Template:
     last = graph.nodes[graph.outputs[0]]
     graph = ir.prune(ir.Graph(graph.nodes, last.args if last.op == "lanes" else graph.outputs, inputs, 1, {}))
     states = tuple(index for index, node in enumerate(graph.nodes) if node.op == "state")
-    return Template(graph.nodes, graph.outputs, inputs, states)
+    operations = sum(node.op in ir.ELEMENTWISE for node in graph.nodes)
+    return Template(graph.nodes, graph.outputs, states, operations)
 
 
 def inline(builder: ir.Builder, op: str, args: Sequence[int]) -> list[int]:
     """Adds a template's nodes, and returns its outputs."""
-    shape, lanes = template(op), builder.nodes[args[0]].lanes
-    wires = {shape.nodes[state].args[0]: builder.add("wire", lanes=lanes) for state in shape.states}
+    pattern, lanes = template(op), builder.nodes[args[0]].lanes
+    wires = {pattern.nodes[state].args[0]: builder.add("wire", lanes=lanes) for state in pattern.states}
     new: list[int] = []
-    for node in shape.nodes:
+    for node in pattern.nodes:
         if node.op == "input":
             new.append(args[node.attr])
         elif node.op == "const":
             new.append(builder.constant(node.attr, lanes))
         else:
-            new.append(
-                builder.add(node.op, *((wires if node.op == "state" else new)[arg] for arg in node.args))
-            )
+            sources = wires if node.op == "state" else new
+            new.append(builder.add(node.op, *(sources[arg] for arg in node.args)))
     for old, wire in wires.items():
         builder.connect(wire, new[old])
-    return [new[output] for output in shape.outputs]
+    return [new[output] for output in pattern.outputs]

@@ -1,53 +1,52 @@
-"""Passes that find work for a vector's lanes where time gives none: in recurrences."""
+"""Passes that vectorize recurrences. Those cannot run across time, so these find other work for the lanes."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from fatsimd._native import audio_constants
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import RECURRENCES, Graph, Node
 from fatsimd.dsp.passes.expressions import uniform
 from fatsimd.dsp.passes.options import Options
 from fatsimd.dsp.passes.templates import Template, template
 
-CASCADE = 16  # the most sections times lanes in one cascade
 _LONG = 64  # a loop through a delay of this many samples runs in useful tiles
 
 
 def _unify(
-    shape: Template, nodes: Sequence[Node], pending: list[tuple[int, int]], found: dict[int, int]
+    pattern: Template, nodes: Sequence[Node], pending: list[tuple[int, int]], found: dict[int, int]
 ) -> Iterator[dict[int, int]]:
     """The ways to extend `found`, from the template's nodes to the graph's, over the pending pairs."""
     if not pending:
         yield found
         return
     *rest, (wanted, index) = pending
-    model, node = shape.nodes[wanted], nodes[index]
-    if model.op == "const":
-        if uniform(node) == uniform(model) and not np.signbit(node.attr[0]) ^ np.signbit(model.attr[0]):
-            yield from _unify(shape, nodes, rest, found)
-    elif wanted in found or model.op == "input":
+    expected, node = pattern.nodes[wanted], nodes[index]
+    if expected.op == "const":
+        if uniform(node) == uniform(expected) and not np.signbit(node.attr[0]) ^ np.signbit(expected.attr[0]):
+            yield from _unify(pattern, nodes, rest, found)
+    elif wanted in found or expected.op == "input":
         if found.get(wanted, index) == index:
-            yield from _unify(shape, nodes, rest, found | {wanted: index})
-    elif model.op == node.op:
+            yield from _unify(pattern, nodes, rest, found | {wanted: index})
+    elif expected.op == node.op:
         for args in dict.fromkeys([node.args, node.args[::-1]] if node.op in ("add", "mul") else [node.args]):
             yield from _unify(
-                shape, nodes, rest + list(zip(model.args, args, strict=True)), found | {wanted: index}
+                pattern, nodes, rest + list(zip(expected.args, args, strict=True)), found | {wanted: index}
             )
 
 
-def _is_closed(
-    shape: Template, found: dict[int, int], uses: list[list[int]], loops: dict[int, list[int]]
+def _can_replace(
+    pattern: Template, found: dict[int, int], uses: list[list[int]], loops: dict[int, list[int]]
 ) -> bool:
     """Whether the match is a whole recurrence, of which the rest of the graph sees only the outputs."""
-    inputs = {index for wanted, index in found.items() if shape.nodes[wanted].op == "input"}
-    inside = {index for wanted, index in found.items() if shape.nodes[wanted].op != "input"}
-    looped = {member for state in shape.states for member in loops.get(found[state], [-1])}
-    hidden: set[int] = set()  # what cannot be computed again from the inputs and outputs
-    for wanted, model in enumerate(shape.nodes):
-        if wanted not in shape.outputs and (model.op == "state" or hidden.intersection(model.args)):
+    inputs = {index for wanted, index in found.items() if pattern.nodes[wanted].op == "input"}
+    inside = {index for wanted, index in found.items() if pattern.nodes[wanted].op != "input"}
+    looped = {member for state in pattern.states for member in loops.get(found[state], [-1])}
+    hidden: set[int] = set()  # values that depend on the states, and that the fused kernel does not return
+    for wanted, expected in enumerate(pattern.nodes):
+        if wanted not in pattern.outputs and (expected.op == "state" or hidden.intersection(expected.args)):
             hidden.add(wanted)
     private = all(inside.issuperset(uses[found[wanted]]) for wanted in hidden)
     return looped <= inside and not inputs & inside and private
@@ -55,29 +54,29 @@ def _is_closed(
 
 def find_patterns(graph: Graph, _: Options) -> tuple[Graph, str]:
     nodes, uses = graph.nodes, ir.users(graph)
-    loops = {index: part for part in ir.recurrences(graph) for index in part}
+    loops = ir.recurrence_of(graph)
     builder, taken, counts = ir.Builder(nodes), set[int](), defaultdict[str, int](int)
     for op in RECURRENCES if loops else ():
-        shape = template(op)
+        pattern = template(op)
         for root, node in enumerate(nodes):
-            if (
-                node.op != shape.nodes[shape.outputs[0]].op
-                or root in taken
-                or (root not in loops) != (op == "saw")
-            ):
+            # A saw's output is computed from its loop. Any other pattern's is part of the loop.
+            placed = root not in loops if op == "saw" else root in loops
+            if not placed or root in taken or node.op != pattern.nodes[pattern.outputs[0]].op:
                 continue
-            matches = _unify(shape, nodes, [(shape.outputs[0], root)], {})
-            found = next((each for each in matches if _is_closed(shape, each, uses, loops)), None)
-            if found is None or found[shape.states[0]] in taken:
+            matches = _unify(pattern, nodes, [(pattern.outputs[0], root)], {})
+            found = next((each for each in matches if _can_replace(pattern, each, uses, loops)), None)
+            if found is None or found[pattern.states[0]] in taken:
                 continue
-            taken.update(loops[found[shape.states[0]]])
+            taken.update(loops[found[pattern.states[0]]])
             inputs = sorted(
-                (model.attr, found[i]) for i, model in enumerate(shape.nodes) if model.op == "input"
+                (expected.attr, found[i])
+                for i, expected in enumerate(pattern.nodes)
+                if expected.op == "input"
             )
             builder.where = node.where
             fused = builder.add(op, *(index for _, index in inputs))
             builder.redirect(root, fused)
-            for output in shape.outputs[1:]:
+            for output in pattern.outputs[1:]:
                 builder.redirect(found[output], builder.add("second", fused))
             counts[op] += 1
     summary = ", ".join(f"{count} {op}" for op, count in counts.items())
@@ -90,20 +89,16 @@ def _rebuilt(graph: Graph, builder: ir.Builder) -> Graph:
 
 
 def cascade(graph: Graph, options: Options) -> tuple[Graph, str]:
-    """Chains of narrow biquads with steady coefficients run with their sections as lanes."""
+    """Chains of narrow biquads with invariant coefficients run with their sections as lanes."""
     nodes, uses = graph.nodes, ir.users(graph)
-    looped = ir.in_cycles(len(nodes), lambda index: nodes[index].args)  # short tiles would not fill the pipe
-    steady = ir.steady(graph)
+    looped = ir.in_cycles(len(nodes), graph.args_of)  # their tiles are too short to fill the pipeline
+    invariant = ir.invariant(graph)
     chains: dict[int, list[int]] = {}  # by their last section
     for index, node in enumerate(nodes):
-        if (
-            node.op == "biquad"
-            and steady.issuperset(node.args[1:])
-            and node.lanes <= 4
-            and index not in looped
-        ):
+        narrow = node.op == "biquad" and node.lanes <= 4
+        if narrow and invariant.issuperset(node.args[1:]) and index not in looped:
             before = node.args[0]
-            room = CASCADE // ir.padded(node.lanes)
+            room = audio_constants().cascade // ir.next_pow2(node.lanes)
             extends = 0 < len(chains.get(before, ())) < room and uses[before] == [index]
             chains[index] = [*(chains.pop(before) if extends else ()), index]
     least = 4 if options.compiled else 2  # in a compiled loop a few sections overlap as they are
@@ -112,9 +107,8 @@ def cascade(graph: Graph, options: Options) -> tuple[Graph, str]:
         coefficients = [arg for index in chain for arg in nodes[index].args[1:]]
         builder.where = nodes[chain[-1]].where
         builder.redirect(chain[-1], builder.add("cascade", nodes[chain[0]].args[0], *coefficients))
-    return _rebuilt(
-        graph, builder
-    ), f"{sum(map(len, long))} sections became the lanes of {len(long)} cascades"
+    note = f"{sum(map(len, long))} sections became the lanes of {len(long)} cascades"
+    return _rebuilt(graph, builder), note
 
 
 def _levels(nodes: Sequence[Node], needs: Callable[[int], Iterable[int]]) -> dict[int, int]:
@@ -129,17 +123,19 @@ def _levels(nodes: Sequence[Node], needs: Callable[[int], Iterable[int]]) -> dic
 
 
 def pack(graph: Graph, _: Options) -> tuple[Graph, str]:
-    """Independent one-lane recurrences of one kind become the lanes of one."""
+    """SLP vectorization: independent one-lane recurrences of one kind become the lanes of one."""
     nodes = graph.nodes
     candidates = [index for index, node in enumerate(nodes) if node.op in RECURRENCES and node.lanes == 1]
     if len(candidates) < 2:
         return graph, "nothing: there are no two recurrences of one lane"
-    loop_of = {i: part[0] for part in ir.components(range(len(nodes)), lambda i: nodes[i].args) for i in part}
+    loop_of = {i: part[0] for part in ir.components(range(len(nodes)), graph.args_of) for i in part}
 
     def within_a_tile(index: int) -> tuple[int, ...]:
-        return ir.present_args(nodes[index]) if ir.reach(nodes[index]) >= _LONG else nodes[index].args
+        return (
+            ir.undelayed_args(nodes[index]) if ir.shortest_delay(nodes[index]) >= _LONG else nodes[index].args
+        )
 
-    outer, inner = _levels(nodes, lambda index: nodes[index].args), _levels(nodes, within_a_tile)
+    outer, inner = _levels(nodes, graph.args_of), _levels(nodes, within_a_tile)
     alike = defaultdict(list)
     for index in candidates:
         if index in outer:
@@ -161,5 +157,4 @@ def pack(graph: Graph, _: Options) -> tuple[Graph, str]:
             for user in uses[index]:
                 if user >= 0 and nodes[user].op == "second":
                     builder.redirect(user, builder.gather([(second, lane)]))
-    count = len(list(itertools.chain(*groups)))
-    return _rebuilt(graph, builder), f"{count} recurrences became the lanes of {len(groups)}"
+    return _rebuilt(graph, builder), f"{sum(map(len, groups))} recurrences became the lanes of {len(groups)}"

@@ -11,23 +11,23 @@ from fatsimd.core import checks
 from fatsimd.dsp import ir
 from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.runtime.streams import as_audio, checked_params, require_memory
+from fatsimd.dsp.runtime.streams import MOST_FRAMES, as_audio, checked_params, require_memory
 
 Clips = Floats | list[Floats]  # each is [frames, channels]; one array is copied faster than a list
 
 
 @dataclass(frozen=True)
-class Job:
-    plan: Executable
+class ClipBatch:
+    executable: Executable
     inputs: Clips  # a generator's have no channels
     outputs: Clips  # longer by the latency and the tail
     params: list[dict[str, Floats]]  # of each clip
     lengths: list[int]  # of the outputs
 
 
-def blocks(clips: Clips, numbers: Sequence[int]) -> Iterator[tuple[slice, Floats]]:
-    """These clips as arrays of [clips, frames, channels], each with its place among `numbers`. Those of one
-    array must be consecutive."""
+def stacked(clips: Clips, numbers: Sequence[int]) -> Iterator[tuple[slice, Floats]]:
+    """The clips with these numbers, as arrays of [clips, frames, channels], each with the slice of `numbers`
+    that it covers. If `clips` is one array, the numbers must be consecutive."""
     if isinstance(clips, np.ndarray):
         yield slice(len(numbers)), clips[numbers[0] : numbers[-1] + 1]
     else:
@@ -35,12 +35,12 @@ def blocks(clips: Clips, numbers: Sequence[int]) -> Iterator[tuple[slice, Floats
 
 
 def as_clips(clips: Any, generator: bool) -> tuple[Clips, list[bool]]:
-    """Also says which of them have no axis for channels."""
+    """Checks a user's batch. Also returns, for each clip, whether it was given as [frames] only."""
     what = "numbers of frames" if generator else "clips, or one array [clips, frames, channels]"
     if isinstance(clips, str | bytes | Mapping) or not np.iterable(clips):
         raise ArgumentError(f"the batch is {clips!r:.60}; it must be a list of {what}")
     if generator:
-        lengths = [checks.whole("a generator's number of frames", each, 0, 1 << 40) for each in clips]
+        lengths = [checks.whole("a generator's number of frames", each, 0, MOST_FRAMES) for each in clips]
         return [np.empty((length, 0), np.float32) for length in lengths], [True] * len(lengths)
     if isinstance(clips, np.ndarray) and clips.ndim > 1:
         count, frames, *channels = clips.shape
@@ -64,17 +64,21 @@ def channels_of(clips: Clips) -> int | None:
     return clips.shape[2] if isinstance(clips, np.ndarray) else clips[0].shape[1] if clips else None
 
 
-def make_job(plan: Executable, inputs: Clips, tail: int, params: Any) -> Job:
+def make_batch(executable: Executable, inputs: Clips, tail: int, params: Any) -> ClipBatch:
     if not isinstance(params, list | tuple):
-        settings = [checked_params(plan, {} if params is None else params)] * len(inputs)
+        settings = [checked_params(executable, {} if params is None else params)] * len(inputs)
     elif len(params) == len(inputs):
-        settings = [checked_params(plan, each) for each in params]
+        settings = [checked_params(executable, each) for each in params]
     else:
         raise ArgumentError(f"params has {len(params)} dictionaries, but there are {len(inputs)} clips")
-    extra, channels = tail + plan.graph.latency, plan.graph.output_channels
+    extra, channels = tail + executable.graph.latency, executable.graph.output_channels
     require_memory("the output", 4 * channels * sum(len(clip) + extra for clip in inputs))
     if isinstance(inputs, np.ndarray):
         count, frames = len(inputs), inputs.shape[1] + extra
-        return Job(plan, inputs, np.empty((count, frames, channels), np.float32), settings, [frames] * count)
+        return ClipBatch(
+            executable, inputs, np.empty((count, frames, channels), np.float32), settings, [frames] * count
+        )
     lengths = [len(clip) + extra for clip in inputs]
-    return Job(plan, inputs, [np.empty((n, channels), np.float32) for n in lengths], settings, lengths)
+    return ClipBatch(
+        executable, inputs, [np.empty((n, channels), np.float32) for n in lengths], settings, lengths
+    )

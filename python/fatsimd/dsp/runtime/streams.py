@@ -12,13 +12,14 @@ import numpy as np
 from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd._native import streams
 from fatsimd.core import checks, machine
-from fatsimd.core.receipt import Spent, make_receipt
+from fatsimd.core.receipt import Elapsed, make_receipt
 from fatsimd.dsp.driver import explanation
 from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats, Parameter
 from fatsimd.tuning.profiles.profile import Profile
 
 _FRAMES_PER_CALL = 1 << 16  # Python sees Ctrl-C only between calls
+MOST_FRAMES = 1 << 40
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -30,7 +31,7 @@ class Faults(NamedTuple):
 
 
 def require_memory(what: str, nbytes: int) -> None:
-    """Linux grants memory that it does not have, and ends the process when that is touched."""
+    """Linux overcommits memory, and would kill the process later instead of failing the allocation."""
     if nbytes > 1 << 28 and nbytes > (available := machine.available_memory() or nbytes):
         raise OutOfMemoryError(
             f"{what} needs {nbytes / 1e6:,.0f} MB, but only {available / 1e6:,.0f} MB are available; "
@@ -76,34 +77,37 @@ def parameter_values(parameters: Mapping[str, Parameter], name: str, value: Any)
     return values
 
 
-def checked_params(plan: Executable, params: Any) -> dict[str, Floats]:
+def checked_params(executable: Executable, params: Any) -> dict[str, Floats]:
     if not isinstance(params, Mapping):
         raise ArgumentError(f"params holds {params!r:.60}; give a dictionary of names and values")
-    if fixed := sorted(params.keys() & plan.options.fixed):
+    if fixed := sorted(params.keys() & executable.options.fixed):
         raise ArgumentError(f"{fixed[0]} was fixed when the program was compiled")
-    return {name: parameter_values(plan.graph.parameters, name, value) for name, value in params.items()}
+    return {
+        name: parameter_values(executable.graph.parameters, name, value) for name, value in params.items()
+    }
 
 
-def kernel_lines(plan: Executable, report: dict[str, Any], timed: bool) -> list[dict[str, Any]]:
-    """For a receipt, from the library's report."""
-    isa = plan.options.isa
+def kernel_lines(executable: Executable, report: dict[str, Any], timed: bool) -> list[dict[str, Any]]:
+    """A receipt's "kernels", from the library's report. A step's time is divided among the variants that
+    ran it, in proportion to their calls."""
+    isa = executable.options.isa
     compiled = {"op": "dsp_compiled", "requested": isa, "isa": isa, "reason": "requested"}
     kernels: dict[tuple[str, ...], dict[str, Any]] = {}
-    for account in report["steps"]:
-        calls = sum(kernel["calls"] for kernel in account["kernels"])
-        for kernel in account["kernels"]:
-            op, wish, isa, reason = key = tuple((compiled | kernel)[field] for field in compiled)
-            names = {"op": op, "requested": f"{op}.{wish}", "effective": f"{op}.{isa}", "isa": isa}
+    for row in report["steps"]:
+        calls = sum(kernel["calls"] for kernel in row["kernels"])
+        for kernel in row["kernels"]:
+            op, requested, isa, reason = key = tuple((compiled | kernel)[field] for field in compiled)
+            names = {"op": op, "requested": f"{op}.{requested}", "effective": f"{op}.{isa}", "isa": isa}
             line = kernels.setdefault(key, names | {"reason": reason, "calls": 0})
             line["calls"] += kernel["calls"]
             if timed:
-                share = account["nanoseconds"] * kernel["calls"] // calls
+                share = row["nanoseconds"] * kernel["calls"] // calls
                 line["nanoseconds"] = line.get("nanoseconds", 0) + share
     return list(kernels.values())
 
 
 class NativeStream(Protocol):
-    """What a stream needs of the library's."""
+    """The part of the library's stream that `Stream` uses. Profile-guided and GPU streams replace it."""
 
     faults: Any
 
@@ -117,25 +121,29 @@ class NativeStream(Protocol):
 class Stream:
     """Processes blocks of any lengths, to the same bits as one long block. `Program.stream` makes one."""
 
-    def __init__(self, plan: Executable, threads: int, profile: bool, isa: str | None = None) -> None:
-        require_memory("the stream", sum(plan.image.sizes.values()))
-        native = streams.Stream(plan.image.words, plan.image.constants, plan.loops, isa, threads)
+    def __init__(self, executable: Executable, threads: int, profile: bool, isa: str | None = None) -> None:
+        require_memory("the stream", sum(executable.image.sizes.values()))
+        native = streams.Stream(
+            executable.image.words, executable.image.constants, executable.loops, isa, threads
+        )
         if profile:
             native.reset(profile)
-        self._begin(plan, native, profile)
+        self._begin(executable, native, profile)
 
-    def _begin(self, plan: Executable, native: NativeStream, profile: bool) -> None:
-        self._plan, self._native, self._profile = plan, native, profile
+    def _begin(self, executable: Executable, native: NativeStream, profile: bool) -> None:
+        self._executable, self._native, self._profile = executable, native, profile
         self._changes: collections.deque[tuple[int, Floats]] = collections.deque()
-        self._busy = threading.Lock()  # never waited for: it only turns a second caller away
-        self.channels, self.output_channels = plan.graph.channels, plan.graph.output_channels
-        self.latency, self.parameters = plan.graph.latency, dict(plan.graph.parameters)
-        self._warned, self._started = False, Spent.now()
+        self._busy = threading.Lock()  # never waited for: a second caller gets an error
+        self.channels, self.output_channels = executable.graph.channels, executable.graph.output_channels
+        self.latency, self.parameters = executable.graph.latency, dict(executable.graph.parameters)
+        self._warned, self._started = False, Elapsed.now()
 
     def set(self, /, **values: Any) -> None:
         """Changes parameters from the next block on. Any thread may call it."""
-        checked = checked_params(self._plan, values)
-        self._changes.extend([(self._plan.image.first_lanes[name], lanes) for name, lanes in checked.items()])
+        checked = checked_params(self._executable, values)
+        self._changes.extend(
+            [(self._executable.image.first_lanes[name], lanes) for name, lanes in checked.items()]
+        )
 
     def process(self, block: Any, out: Floats | None = None) -> Floats:
         """Takes [frames, channels], or [frames] for one channel; a generator takes the number of frames.
@@ -154,11 +162,8 @@ class Stream:
                     f"the block has the shape {block.shape}, but the stream takes [frames, {self.channels}]"
                 )
         else:
-            block, frames, flat = (
-                None,
-                checks.whole("a generator's number of frames", block, 0, 1 << 40),
-                True,
-            )
+            frames = checks.whole("a generator's number of frames", block, 0, MOST_FRAMES)
+            block, flat = None, True
         shape = (frames,) if flat and self.output_channels == 1 else (frames, self.output_channels)
         if out is None:
             require_memory("the output", 4 * frames * self.output_channels)
@@ -217,27 +222,27 @@ class Stream:
             self._native.reset(self._profile)
         finally:
             self._busy.release()
-        self._warned, self._started = False, Spent.now()
+        self._warned, self._started = False, Elapsed.now()
 
     @property
     def receipt(self) -> dict[str, Any]:
         """What has run since the last reset. `steps` has their calls and, with profile=True, their times."""
-        return self._receipt(self._plan, self._native.report())
+        return self._receipt(self._executable, self._native.report())
 
-    def _receipt(self, plan: Executable, report: dict[str, Any]) -> dict[str, Any]:
-        options, nodes = plan.options, plan.schedule.graph.nodes
+    def _receipt(self, executable: Executable, report: dict[str, Any]) -> dict[str, Any]:
+        options, nodes = executable.options, executable.schedule.graph.nodes
         steps = [
             {
                 "kernel": step.kernel,
                 "lanes": step.width,
                 "where": nodes[step.loop.nodes[-1]].where if step.loop else None,
-                "calls": sum(kernel["calls"] for kernel in account["kernels"]),
-                "nanoseconds": account["nanoseconds"] if self._profile else None,
+                "calls": sum(kernel["calls"] for kernel in row["kernels"]),
+                "nanoseconds": row["nanoseconds"] if self._profile else None,
             }
-            for step, account in zip(itertools.chain(*plan.image.steps), report["steps"], strict=True)
+            for step, row in zip(itertools.chain(*executable.image.steps), report["steps"], strict=True)
         ]
-        report |= {"batch": report["frames"], "kernels": kernel_lines(plan, report, self._profile)}
-        return make_receipt([report], Spent.now().since(self._started)) | {
+        report |= {"batch": report["frames"], "kernels": kernel_lines(executable, report, self._profile)}
+        return make_receipt([report], Elapsed.now().since(self._started)) | {
             "backend": "c" if options.compiled else "vm",
             "numerics_mode": "fast" if options.fast else "exact",
             "passes_off": sorted(options.off),
@@ -252,12 +257,12 @@ class Stream:
         )
 
     def explain(self) -> str:
-        """As `Program.explain`, for the plan that ran the latest block."""
-        return explanation.explain(self._plan, set())
+        """As `Program.explain`, for the executable that ran the latest block."""
+        return explanation.explain(self._executable, set())
 
 
 def process(stream: Stream, block: Floats) -> Floats:
-    """From [frames, channels], of which a generator has 0, to [frames, channels]."""
+    """As `stream.process`, but always from and to [frames, channels]; a generator's block has 0 channels."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*NaN or infinite", RuntimeWarning)  # the caller counts them
         out = stream.process(block if stream.channels else len(block))

@@ -60,7 +60,9 @@ def _blocks(path: Path, file: Any) -> Iterator[Floats]:
             while len(block := file.read(BLOCK, "float32", always_2d=True)):
                 frames += len(block)
                 yield block
-            if file.format == "FLAC" and frames < file.frames < 1 << 62:  # the most is for an unknown length
+            if (
+                file.format == "FLAC" and frames < file.frames < 1 << 62
+            ):  # a huge count means an unknown length
                 raise FileError(f"{path}: is damaged or cut short: it has {frames} of {file.frames} frames")
         except _soundfile().LibsndfileError as error:
             raise FileError(f"{path}: is damaged or cut short: {error.error_string}") from None
@@ -143,8 +145,13 @@ def choose_encoding(
             raise ArgumentError(f"{format} has no subtype {subtype!r:.40}; it has {', '.join(subtypes)}")
         return format, subtype.upper()
     carried = [old_subtype] if format == old_format or old_subtype in _FLOATS | _INTEGERS else []
-    wishes = [*(["OPUS"] if suffix == "OPUS" else []), *carried, "PCM_24", soundfile.default_subtype(format)]
-    return format, next(wish for wish in [*wishes, *subtypes] if wish in subtypes)
+    preferred = [
+        *(["OPUS"] if suffix == "OPUS" else []),
+        *carried,
+        "PCM_24",
+        soundfile.default_subtype(format),
+    ]
+    return format, next(name for name in [*preferred, *subtypes] if name in subtypes)
 
 
 def _encoded(block: Floats, subtype: str) -> Any:
@@ -159,8 +166,9 @@ def _encoded(block: Floats, subtype: str) -> Any:
     return steps.astype(np.int16) << 16 - bits if bits <= 16 else steps.astype(np.int32) << 32 - bits
 
 
-def _settle(file: IO[bytes]) -> None:
-    """libsndfile does not report a failure to write a compressed file's end, so see that more would fit."""
+def _check_space_and_sync(file: IO[bytes]) -> None:
+    """libsndfile does not report a failure to write a compressed file's end. So this checks that the disk
+    still has room, by appending some bytes and cutting them off again."""
     size = file.seek(0, os.SEEK_END)
     for _ in range(2):  # the first may be cut short without an error
         os.write(file.fileno(), bytes(1 << 16))
@@ -174,7 +182,7 @@ def writing(path: Path, encoding: Encoding, tags: dict[str, str]) -> Iterator[Ca
     soundfile, target, frames = _soundfile(), path.resolve(), 0
     if target.exists() and not target.is_file():
         raise FileError(f"{path}: is not a plain file; audio is written under another name and then renamed")
-    unwritten = FileError(f"{path}: could not be written to its end, and is unchanged; is the disk full?")
+    incomplete = FileError(f"{path}: could not be written to its end, and is unchanged; is the disk full?")
 
     def write(block: Floats) -> None:
         nonlocal frames
@@ -184,7 +192,7 @@ def writing(path: Path, encoding: Encoding, tags: dict[str, str]) -> Iterator[Ca
         try:
             file.write(_encoded(block, encoding.subtype))
         except AssertionError:  # soundfile's answer to a short write
-            raise unwritten from None
+            raise incomplete from None
 
     with replacing(target) as partial:
         try:
@@ -202,8 +210,8 @@ def writing(path: Path, encoding: Encoding, tags: dict[str, str]) -> Iterator[Ca
                     with contextlib.suppress(soundfile.LibsndfileError):  # the format has no such tag
                         setattr(file, name, text)
                 yield write
-            _settle(partial)
+            _check_space_and_sync(partial)
         except (soundfile.LibsndfileError, OSError):
-            raise unwritten from None
+            raise incomplete from None
         with contextlib.suppress(OSError):
             shutil.copymode(target, partial.name)

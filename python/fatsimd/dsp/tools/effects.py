@@ -7,7 +7,6 @@ import sysconfig
 import traceback
 import types
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from fatsimd.dsp.program import Program, Source
 from fatsimd.dsp.program import compile as compile_program
 from fatsimd.dsp.runtime.streams import parameter_values
 
-_NOT_THE_USERS = (
+_LIBRARY_PATHS = (
     str(Path(__file__).parents[2]),
     *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
     "<",
@@ -29,7 +28,8 @@ _NOT_THE_USERS = (
 
 @contextlib.contextmanager
 def _running(path: Path) -> Iterator[None]:
-    """The user's code finds the modules beside it, prints among the notes, and fails with its own line."""
+    """Around the user's code: it can import the modules beside it, its prints go to standard error, and an
+    exception becomes a ProgramError that shows its line."""
     folder = str(path.resolve().parent)
     sys.path.insert(0, folder)
     linecache.checkcache()
@@ -44,7 +44,7 @@ def _running(path: Path) -> Iterator[None]:
         lines = [
             f"{frame.filename}:{frame.lineno}"
             for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename == str(path) or not frame.filename.startswith(_NOT_THE_USERS)
+            if frame.filename == str(path) or not frame.filename.startswith(_LIBRARY_PATHS)
         ]
         if not lines:
             raise
@@ -89,19 +89,18 @@ def build(
     rate: float | None,
     channels: int | None,
     params: Mapping[str, Any],
-    **how: Any,
+    **options: Any,
 ) -> Program:
-    """`params` become the defaults, and `how` goes to `dsp.compile`."""
+    """`params` become the defaults, and `options` goes to `dsp.compile`."""
     if isinstance(source, Graph) and rate not in (None, source.sample_rate):
         raise FileError(
             f"{path}: the graph was made for {source.sample_rate:g} Hz, not {rate:g}; "
             f"export it again with --rate {rate:g}, or resample with --rate {source.sample_rate:g}"
         )
     with _running(path):
-        program = compile_program(source, rate, channels=channels, **how)
+        program = compile_program(source, rate, channels=channels, **options)
     if not params:
         return program
     graph = program.graph(channels)
     values = {name: parameter_values(graph.parameters, name, value) for name, value in params.items()}
-    changed = {name: replace(graph.parameters[name], default=tuple(values[name].tolist())) for name in values}
-    return compile_program(replace(graph, parameters={**graph.parameters, **changed}), **how)
+    return compile_program(graph.with_defaults(values), **options)

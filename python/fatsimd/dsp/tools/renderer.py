@@ -21,17 +21,17 @@ LONGEST_TAIL = 30.0  # seconds
 
 
 @dataclass(frozen=True)
-class Settings:
+class RenderOptions:
     format: str | None = None
     subtype: str | None = None
     seconds: float | None = None  # of a generator
     tail: float | None = None  # seconds; None is until it has decayed
-    longest_tail: float = LONGEST_TAIL
+    max_tail: float = LONGEST_TAIL
     threads: int | None = None
 
 
 @dataclass
-class Tally:
+class OutputStats:
     frames: int = 0  # written, with the tail
     tail_frames: int = 0
     tail_was_cut: bool = False
@@ -46,23 +46,23 @@ def _silence(frames: int, channels: int) -> Iterator[Floats]:
         yield np.zeros((min(BLOCK, frames - start), channels), np.float32)
 
 
-def _idle_twin(program: Program, frames: int) -> Stream | None:
+def _idle_stream(program: Program, frames: int) -> Stream | None:
     """An effect with an offset, a hiss or an oscillator never falls silent. Its tail is over when it
-    sounds like a copy that never had any input."""
-    twin = program.stream()
-    sounds = any((abs(process(twin, block)) >= QUIET).any() for block in _silence(frames, twin.channels))
-    twin.reset()
-    return twin if sounds else None
+    sounds like a second stream that never had any input. Returns such a stream, or None if it is silent."""
+    idle = program.stream()
+    sounds = any((abs(process(idle, block)) >= QUIET).any() for block in _silence(frames, idle.channels))
+    idle.reset()
+    return idle if sounds else None
 
 
-def _tail(stream: Stream, twin: Stream | None, gap: int, most: int, tally: Tally) -> Iterator[Floats]:
-    """Up to the last sound before a silence of `gap` frames, which no echo can outlast."""
+def _tail(stream: Stream, idle: Stream | None, gap: int, most: int, stats: OutputStats) -> Iterator[Floats]:
+    """Ends at the last sound before a silence of `gap` frames, which is longer than any delay."""
     held: list[Floats] = []
     quiet = 0
     for silence in _silence(most, stream.channels):
         block = process(stream, silence)
         with np.errstate(all="ignore"):
-            own = block - process(twin, silence) if twin else block
+            own = block - process(idle, silence) if idle else block
         loud = np.flatnonzero((np.isfinite(own) & (abs(own) >= QUIET)).any(axis=1))
         end = int(loud[-1]) + 1 if len(loud) else 0
         if end:
@@ -72,71 +72,71 @@ def _tail(stream: Stream, twin: Stream | None, gap: int, most: int, tally: Tally
         quiet += len(block) - end
         if quiet >= gap:
             return
-    tally.tail_was_cut = True
+    stats.tail_was_cut = True
 
 
 def _outputs(
-    program: Program, stream: Stream, blocks: Iterable[Floats], settings: Settings, tally: Tally
+    program: Program, stream: Stream, blocks: Iterable[Floats], options: RenderOptions, stats: OutputStats
 ) -> Iterator[Floats]:
     """Without the latency, and with the tail."""
-    rate, late, twin = program.sample_rate, stream.latency, None
+    rate, latency, idle = program.sample_rate, stream.latency, None
     gap = reference.longest_memory(program.graph()) + round(rate / 10)
-    most = round(settings.longest_tail * rate)
-    if decays := settings.tail is None and stream.channels > 0:
-        twin = _idle_twin(program, min(gap, most) + round(rate))
+    most = round(options.max_tail * rate)
+    if decays := options.tail is None and stream.channels > 0:
+        idle = _idle_stream(program, min(gap, most) + round(rate))
     for source in (blocks, _silence(stream.latency, stream.channels)):
         for block in source:
-            if twin:
-                process(twin, np.zeros_like(block))
-            yield process(stream, block)[late:]
-            late = max(late - len(block), 0)
-    silence = _silence(round((settings.tail or 0) * rate), stream.channels)
-    for block in _tail(stream, twin, gap, most, tally) if decays else (process(stream, b) for b in silence):
-        tally.tail_frames += len(block)
+            if idle:
+                process(idle, np.zeros_like(block))
+            yield process(stream, block)[latency:]
+            latency = max(latency - len(block), 0)
+    silence = _silence(round((options.tail or 0) * rate), stream.channels)
+    for block in _tail(stream, idle, gap, most, stats) if decays else (process(stream, b) for b in silence):
+        stats.tail_frames += len(block)
         yield block
 
 
-def _count(block: Floats, tally: Tally) -> None:
+def _count(block: Floats, stats: OutputStats) -> None:
     sizes = abs(block)
     finite = np.isfinite(sizes)
-    tally.frames += len(block)
-    tally.peak = max(tally.peak, float(sizes.max(initial=0, where=finite)))
-    tally.over_full_scale += int(np.count_nonzero(sizes > 1))
-    tally.non_finite_outputs += block.size - int(np.count_nonzero(finite))
+    stats.frames += len(block)
+    stats.peak = max(stats.peak, float(sizes.max(initial=0, where=finite)))
+    stats.over_full_scale += int(np.count_nonzero(sizes > 1))
+    stats.non_finite_outputs += block.size - int(np.count_nonzero(finite))
 
 
 def render_file(
     program: Program,
     source: Input | None,
     path: Path,
-    settings: Settings,
+    options: RenderOptions,
     progress: Callable[[int, int], None],
 ) -> dict[str, Any]:
     """Returns the receipt. A generator takes only its length and format from `source`."""
-    stream, rate, tally = program.stream(threads=settings.threads), round(program.sample_rate), Tally()
-    frames = source.frames if source and settings.seconds is None else round((settings.seconds or 0) * rate)
+    stream, rate, stats = program.stream(threads=options.threads), round(program.sample_rate), OutputStats()
+    frames = source.frames if source and options.seconds is None else round((options.seconds or 0) * rate)
     blocks = source.blocks if source and stream.channels else _silence(frames, 0)
-    format, subtype = audio_files.choose_encoding(path, source, settings.format, settings.subtype)
+    format, subtype = audio_files.choose_encoding(path, source, options.format, options.subtype)
     encoding = Encoding(format, subtype, rate, stream.output_channels)
-    tail = settings.longest_tail if settings.tail is None else settings.tail
+    tail = options.max_tail if options.tail is None else options.tail
     if format in ("WAV", "WAVEX") and not encoding.fits(frames + round(tail * rate)):
         encoding = replace(encoding, format="RF64")
     if not encoding.fits(frames):
         raise FileError(f"{path}: {format} holds only 4 GB; use --format RF64, W64, CAF or FLAC")
     digest = hashlib.sha256()
     with audio_files.writing(path, encoding, source.tags if source else {}) as write:
-        for block in _outputs(program, stream, blocks, settings, tally):
-            _count(block, tally)
+        for block in _outputs(program, stream, blocks, options, stats):
+            _count(block, stats)
             digest.update(block.data)
             write(block)
-            progress(tally.frames, max(frames, tally.frames))
-    tally.non_finite_inputs = stream.faults.inputs
+            progress(stats.frames, max(frames, stats.frames))
+    stats.non_finite_inputs = stream.faults.inputs
     return stream.receipt | {
         "latency": stream.latency,
         "parameters": {name: list(each.default) for name, each in program.parameters.items()},
         "output": asdict(encoding)
-        | asdict(tally)
-        | {"clipped": 0 if encoding.holds_floats else tally.over_full_scale, "sha256": digest.hexdigest()},
+        | asdict(stats)
+        | {"clipped": 0 if encoding.holds_floats else stats.over_full_scale, "sha256": digest.hexdigest()},
     }
 
 
@@ -157,7 +157,7 @@ def profile_file(
 
 
 def notes(output: dict[str, Any]) -> Iterator[str]:
-    """What a user must be told of a receipt's `output`."""
+    """The warnings that follow from a receipt's `output`."""
     over = f"the peak is {20 * np.log10(max(output['peak'], 1)):+.1f} dBFS"
     floats = output["subtype"] in ("FLOAT", "DOUBLE")
     if output["clipped"]:

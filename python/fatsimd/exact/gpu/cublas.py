@@ -8,7 +8,7 @@ import numpy as np
 
 from fatsimd._native import cublaslt
 from fatsimd.exact.gpu.blocks import Block
-from fatsimd.gpu.device import Buffer, DeviceError, NoDeviceError, first_complaint
+from fatsimd.gpu.device import Buffer, DeviceError, NoDeviceError, first_error
 
 # From library_types.h and cublas_api.h.
 _R_8I, _R_32I = 3, 10
@@ -25,7 +25,7 @@ def version() -> int:
     try:
         return int(cupy.cuda.cublas.getVersion(cupy.cuda.get_cublas_handle()))
     except Exception as error:  # the loaders under CuPy have errors of their own, with no other common base
-        raise NoDeviceError(f"CuPy cannot start cuBLAS: {first_complaint(error)}") from None
+        raise NoDeviceError(f"CuPy cannot start cuBLAS: {first_error(error)}") from None
 
 
 def int8_products(block: Block, a: Buffer, b: Buffer, sums: Buffer, continues: bool) -> None:
@@ -59,4 +59,4 @@ def fp8_products(block: Block, a: Buffer, b: Buffer, sums: Buffer, continues: bo
             beta=continues,
         )
     except OSError as error:
-        raise DeviceError(first_complaint(error)) from None
+        raise DeviceError(first_error(error)) from None

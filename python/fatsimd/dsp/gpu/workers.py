@@ -1,4 +1,4 @@
-"""One queue of a device, with the memory to take some clips through a program, a span at a time."""
+"""A worker: one queue of a device, with the buffers to render some clips, a span of frames at a time."""
 
 import collections
 from collections.abc import Mapping
@@ -20,11 +20,11 @@ def source_for(device: Device, code: Code) -> str:
 
 
 def group_sizes(device: Device, code: Code) -> list[int]:
-    """Those that its kernels allow. The first is the default: a recurrence keeps only its lanes busy."""
+    """The work-group sizes to try. The first is the default: as many items as a recurrence has lanes."""
     if device.traits.is_cpu:
         return [1]
-    serial = [p.lanes for stage in code.stages for p in stage.walk.phases() if p.kind == "serial"]
-    default = min(max(ir.padded(max(serial, default=128)), WARP), 256)
+    serial = [p.lanes for stage in code.stages for p in stage.loop.phases() if p.kind == "serial"]
+    default = min(max(ir.next_pow2(max(serial, default=128)), WARP), 256)
     most = min(map(device.largest_group, device.compile(code.source).values()))
     return list(dict.fromkeys(min(size, most) for size in (default, *_GROUP_SIZES)))
 
@@ -44,7 +44,7 @@ def kernel_records(device: Device, calls: Mapping[str, int], reason: str) -> lis
     ]
 
 
-class Station:
+class Worker:
     def __init__(self, device: Device, code: Code, clips: int, frames: int) -> None:
         if code.floats >= 1 << 31:
             raise DeviceMemoryError(f"on {device} a clip's delays must fit in 8 GiB; shorten them")
@@ -58,7 +58,7 @@ class Station:
         self._in, self._out = (device.buffer(array.nbytes) for array in self._pinned)
         self._memory, self._faulty = device.buffer(4 * clips * code.floats), device.buffer(4)
         self._parameters = device.buffer(4 * (frames if code.flow.moving else clips) * code.parameters)
-        self._tables = device.upload(code.words), device.upload(code.table)
+        self._tables = self._queue.upload(code.words), self._queue.upload(code.table)
 
     def _launch(self, launches: list[Launch], clips: int, first: int, frames: int) -> None:
         buffers = self._memory, *self._tables, self._parameters, self._in, self._out, self._faulty
@@ -70,7 +70,7 @@ class Station:
                 self.calls[launch.kernel] += 1
 
     def set(self, parameters: Floats) -> None:
-        """A row for each clip or, if they move, for each of the next frames."""
+        """A row of values for each clip or, in a stream, for each of the next frames."""
         self._queue.write(self._parameters, parameters)
 
     def begin(self, parameters: Floats) -> None:
@@ -89,7 +89,8 @@ class Station:
         return source, result
 
     def advance(self, clips: int, first: int, frames: int) -> None:
-        """From the staged input to the staged output. Frames that start within a tick must end in it."""
+        """Renders the staged input into the staged output. Unless `first` is a multiple of TICK, the frames
+        must not cross the next multiple."""
         source, result = self.staging(clips, frames)
         self._queue.write(self._in, source)
         self._launch(self.code.launches, clips, first, frames)
@@ -97,19 +98,16 @@ class Station:
         self._queue.finish()
 
     def compute(self, frames: int) -> None:
-        """For timing: the most clips, on the input that the device holds over and over, with no transfer."""
+        """For timing: runs the kernels on the input that the device already holds, with no transfer."""
         for first in range(0, frames, self.frames):
             self._launch(self.code.launches, self.clips, first, min(self.frames, frames - first))
         self._queue.finish()
 
     def met_faults(self) -> bool:
-        """Whether a sample that came or went was NaN or infinite."""
-        flag = np.empty(1, np.uint32)
-        self._queue.read(flag, self._faulty)
-        self._queue.finish()
-        return bool(flag[0])
+        """Whether an input or output sample was NaN or infinite."""
+        return bool(self._queue.download(self._faulty, (), np.uint32))
 
-    def tune(self, parameters: Floats) -> int:
+    def tune(self, parameters: Floats) -> None:
         def run(size: int) -> None:
             self.group_size = size
             self.compute(self.frames)
@@ -120,4 +118,3 @@ class Station:
         self.group_size = tuned_group_size(self.device, work, group_sizes(self.device, self.code), run)
         self._queue.finish()
         self.calls.clear()
-        return self.group_size
