@@ -3,7 +3,7 @@
 #include "isa/arm/q.h"
 
 /* A dot takes two registers, so three tokens by four vectors fill 24. */
-enum { NARROW_TOKENS = 3, WIDE_TOKENS = 2 };
+enum { NARROW_NR = 3, WIDE_NR = 2 };
 
 /* What a step costs: an SMLAL for each half of a vector. Only the probe of the peak uses this form. */
 INLINE vi narrow_step(vi dot, vi codes, vi x) {

@@ -42,6 +42,15 @@ typedef vf vf_unaligned __attribute__((aligned(1), may_alias));
 #define BYTE_SHIFTS false
 #endif
 
+/* Whether data that is read once from memory is prefetched into L2 rather than L1. */
+#ifndef PREFETCH_TO_L2
+#define PREFETCH_TO_L2 false
+#endif
+
+INLINE void prefetch_streamed(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, PREFETCH_TO_L2 ? 2 : 3);
+}
+
 /* The vectors that hold 16 lanes: a panel's rows, or the virtual lanes of a reduction. */
 enum { VECTORS_16 = 16 / LANES };
 

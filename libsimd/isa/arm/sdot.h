@@ -1,7 +1,7 @@
 /* Before version 16, clang only declares these intrinsics if the whole file is built for them, which
  * would let them leak into baseline code. Assembly works with every compiler. */
 
-enum { NARROW_TOKENS = 4, WIDE_TOKENS = 4 };
+enum { NARROW_NR = 4, WIDE_NR = 4 };
 
 INLINE vi narrow_step(vi dot, vi codes, vi x) {
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(dot) : "w"(codes), "w"(x));

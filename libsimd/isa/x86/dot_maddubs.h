@@ -15,14 +15,7 @@
 #define DOT_STEPS(peak) (32767 / (2 * 127 * (peak)))
 
 /* The rows of a batch that one microkernel call takes: what fits the registers. */
-enum {
-    NARROW_TOKENS = LANES == 16 ? 8
-    : LANES == 8                ? 6
-                                : 4,
-    WIDE_TOKENS = LANES == 16 ? 6
-    : LANES == 8              ? 4
-                              : 3
-};
+enum { NARROW_NR = LANES == 16 ? 8 : LANES == 8 ? 6 : 4, WIDE_NR = LANES == 16 ? 6 : LANES == 8 ? 4 : 3 };
 
 INLINE vi narrow_start(const int16_t halves[2], const int32_t *whole) {
     (void)whole;

@@ -4,10 +4,10 @@
 #define DOT_STEPS(peak) 64
 
 /* Twelve independent sums cover vpdpbusd's latency of four or five cycles on two ports. */
-#ifndef MICROKERNEL_TOKENS
-#define MICROKERNEL_TOKENS 6
+#ifndef VNNI_NR
+#define VNNI_NR 6
 #endif
-enum { NARROW_TOKENS = MICROKERNEL_TOKENS, WIDE_TOKENS = MICROKERNEL_TOKENS };
+enum { NARROW_NR = VNNI_NR, WIDE_NR = VNNI_NR };
 
 INLINE vi narrow_start(const int16_t halves[2], const int32_t *whole) {
     (void)halves;

@@ -3,6 +3,7 @@
 
 #define LANES 16
 #define REGISTERS 32
+#define PREFETCH_TO_L2 true
 #include "isa/vector.h"
 
 #ifndef PIN

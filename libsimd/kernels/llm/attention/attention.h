@@ -1,11 +1,11 @@
-/* Causal attention with grouped heads over a paged cache.
+/* Causal attention with grouped heads over a paged cache: flash attention, with a fixed order of sums.
  *
  * Positions are taken in chunks of one page, counted from 0. For each chunk that a query sees:
  *   score = one chain of fused multiply-adds over the head, of (query * scale) and the key,
  *           then soft-capped if there is a cap;
- *   most  = the largest score;  weight = exp(score - most);  total = their true reduction by position;
+ *   max   = the largest score;  weight = exp(score - max);  total = their true reduction by position;
  *   sums  = one chain over the positions, of weight and value.
- * These partial results are joined in order, rescaling whichever has the smaller `most`, and the output
+ * These partial results are joined in order, rescaling whichever has the smaller `max`, and the output
  * is sums / total. A prompt and a generated token take the same steps, so they give the same bits.
  *
  * in[1] is positions and in[2] is sequences. An item of "attention" is one KV head for `tile` rows.
@@ -64,6 +64,7 @@ struct fs_span {
     size_t begin, end;
 };
 
+/* The positions that a row attends to. */
 FS_INLINE struct fs_span fs_seen(const struct fs_args *args, size_t row) {
     size_t end = fs_index(args->in[1], row) + 1;
     return (struct fs_span){args->window && end > args->window ? end - args->window : 0, end};
@@ -80,8 +81,8 @@ struct fs_attention_item {
     size_t first_row, last_row, kv_head, chunk;
 };
 
-/* Split items follow the cache's order in memory. Whole ones keep to one head, whose keys and values
- * then stay in the CPU's caches. */
+/* If the work is split, items follow the order of the KV cache in memory. Otherwise neighbouring items share
+ * a head, so that its keys and values stay in the CPU's caches. */
 FS_INLINE struct fs_attention_item fs_attention_item(const struct fs_args *args, size_t item) {
     if (args->split) {
         size_t row = item / args->kv_heads / args->split;
@@ -92,8 +93,9 @@ FS_INLINE struct fs_attention_item fs_attention_item(const struct fs_args *args,
     return (struct fs_attention_item){row, fs_min(row + args->tile, args->rows), item / tiles, 0};
 }
 
+/* One query's result over some of the chunks, as an online softmax keeps it. */
 struct fs_partial {
-    float most, total, unused[14];
+    float max, total, padding[14];
     float sums[]; /* the padded head */
 };
 
@@ -107,7 +109,8 @@ FS_INLINE struct fs_partial *fs_split_partial(const struct fs_args *args, size_t
     return (struct fs_partial *)(void *)(args->in[3].data + index * fs_partial_bytes(args->head_size));
 }
 
-/* A microkernel's scores and partial results, then a query and a partial result for all of an item. */
+/* Room for a microkernel's scores and partial results, and for every query of an item with its partial
+ * result. */
 FS_INLINE size_t fs_attention_scratch(const struct fs_args *args) {
     size_t queries = FS_ATTENTION_TILE * (args->heads / args->kv_heads) + FS_ATTENTION_ROWS;
     return FS_ATTENTION_ROWS * FS_PAGE * sizeof(float) + 2 * queries * fs_partial_bytes(args->head_size);

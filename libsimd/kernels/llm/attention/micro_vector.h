@@ -2,9 +2,10 @@
  * positions, and sums, where lanes are the head. Both are the same register tile: `rows` broadcast
  * numbers times `vectors` vectors, converted from the cache's format as they are loaded. */
 
-enum { MOST_ROWS = FS_ATTENTION_ROWS, MOST_VECTORS = 8 };
+enum { MAX_QUERIES = FS_ATTENTION_ROWS, MAX_VECTORS = 8 };
 
-/* As many as leave registers for the operands; few rows need many to hide the FMA's latency. */
+/* The vectors in a register tile: as many as leave registers for the operands. A single row needs eight, to
+ * hide the latency of the FMA. */
 INLINE int tile_vectors(int rows) { return rows == 1 ? 8 : 4 * rows + 4 <= REGISTERS || LANES == 4 ? 4 : 2; }
 
 /* The next chunk is fetched while this one is used, as several ascending streams: software prefetches
@@ -19,7 +20,7 @@ INLINE struct ahead ahead_of(struct fs_chunk chunk) {
     return (struct ahead){(uintptr_t)chunk.keys, 2 * FS_PAGE * chunk.position_bytes / STREAMS};
 }
 
-/* What both products take. */
+/* The arguments of both products. */
 struct tile {
     struct fs_chunk chunk;
     size_t head_size;
@@ -37,7 +38,7 @@ INLINE struct fs_partial *partial_at(uint8_t *partials, size_t head_size, size_t
  * operands are fewer are held in registers while the others pass through one. */
 #define ACCUMULATE(rows, vectors, numbers, apart, sums, load)                                                \
     do {                                                                                                     \
-        vf held[MOST_ROWS];                                                                                  \
+        vf held[MAX_QUERIES];                                                                                \
         if (rows > vectors) {                                                                                \
             UNROLLED (v, vectors)                                                                            \
                 held[v] = load;                                                                              \
@@ -58,10 +59,9 @@ INLINE struct fs_partial *partial_at(uint8_t *partials, size_t head_size, size_t
     } while (0)
 
 /* Fetches as many bytes of the next chunk as step number `step` reads of this one. */
-INLINE void fetch(struct ahead *ahead, size_t step, size_t bytes) {
+INLINE void prefetch_next_chunk(struct ahead *ahead, size_t step, size_t bytes) {
     UNROLLED (line, fs_ceil_div(bytes, FS_LINE))
-        __builtin_prefetch(
-            (const void *)(ahead->at + (step % STREAMS) * ahead->apart + (size_t)line * FS_LINE));
+        prefetch_streamed(ahead->at + (step % STREAMS) * ahead->apart + (size_t)line * FS_LINE);
     ahead->at += bytes / STREAMS;
 }
 
@@ -83,17 +83,17 @@ INLINE void score_tile(enum fs_format_id id, int rows, int vectors, const struct
     struct ahead ahead = *tile->ahead;
     const float *query = tile->queries;
     const size_t apart = fs_padded_head(size);
-    vf sums[MOST_ROWS][MOST_VECTORS];
+    vf sums[MAX_QUERIES][MAX_VECTORS];
     UNROLLED (r, rows)
         UNROLLED (v, vectors)
             sums[r][v] = (vf){0};
     for (size_t i = 0, run = id == FS_q8_0 ? 32 : size; i < size; i += run, keys += FS_Q8_KEY_BLOCK) {
-        vf scales[MOST_VECTORS];
+        vf scales[MAX_VECTORS];
         UNROLLED (v, id == FS_q8_0 ? vectors : 0)
             scales[v] = vf_load_f16(keys + (size_t)(v / VECTORS_16) * tile_bytes + 2 * (v * LANES % 16));
 #pragma GCC unroll 2
         for (size_t j = 0; j < run; j++, query++) {
-            fetch(&ahead, j, (size_t)vectors * LANES * element_bytes(id));
+            prefetch_next_chunk(&ahead, j, (size_t)vectors * LANES * element_bytes(id));
             ACCUMULATE(rows, vectors, query, apart, sums,
                        id == FS_q8_0 ? load_keys(id, keys, tile_bytes, j, v) * scales[v]
                                      : load_keys(id, keys, tile_bytes, j, v));
@@ -105,7 +105,8 @@ INLINE void score_tile(enum fs_format_id id, int rows, int vectors, const struct
             vf_store(&tile->scores[r][at + (size_t)v * LANES], sums[r][v]);
 }
 
-/* Also scores some positions around the span, from whatever the page holds there. */
+/* Scores whole tiles, so also some positions around the span, from whatever the page holds there. Nothing
+ * reads those scores. */
 INLINE void score_span(enum fs_format_id id, int rows, const struct tile *tile, struct fs_span span) {
     const size_t step = (size_t)tile_vectors(rows) * LANES;
     for (size_t at = span.begin / step * step; at < span.end; at += step)
@@ -130,14 +131,14 @@ INLINE void sum_tile(enum fs_format_id id, int rows, int vectors, const struct t
     const size_t lane = vectors * LANES < 32 ? i % 32 : 0;
     struct ahead ahead = *tile->ahead;
     const float *weights = tile->scores[0];
-    vf sums[MOST_ROWS][MOST_VECTORS];
+    vf sums[MAX_QUERIES][MAX_VECTORS];
     UNROLLED (r, rows)
         UNROLLED (v, vectors)
             sums[r][v] =
                 vf_load(partial_at(tile->partials, tile->head_size, (size_t)r)->sums + i + (size_t)v * LANES);
 #pragma GCC unroll 2
     for (size_t at = span.begin; at < span.end; at++, values += stride) {
-        fetch(&ahead, at, (size_t)vectors * LANES * element_bytes(id));
+        prefetch_next_chunk(&ahead, at, (size_t)vectors * LANES * element_bytes(id));
         ACCUMULATE(rows, vectors, weights + at, FS_PAGE, sums, load_values(id, values, lane, v));
     }
     *tile->ahead = ahead;
@@ -172,7 +173,7 @@ EACH_ROW_COUNT(DEFINE_SPANS)
 KERNEL void score_f32(const struct tile *t, struct fs_span s) { score_span(FS_f32, 1, t, s); }
 KERNEL void sum_f32(const struct tile *t, struct fs_span s) { sum_span(FS_f32, 1, t, s); }
 
-INLINE size_t most_queries(enum fs_format_id id) { return id == FS_f32 ? 1 : MOST_ROWS; }
+INLINE size_t max_queries(enum fs_format_id id) { return id == FS_f32 ? 1 : MAX_QUERIES; }
 
 struct products {
     span_function *score, *sum;
@@ -180,6 +181,6 @@ struct products {
 
 #define SPANS_ENTRY(rows) {{score_f16_##rows, sum_f16_##rows}, {score_q8_##rows, sum_q8_##rows}},
 INLINE struct products products_of(enum fs_format_id id, size_t rows) {
-    static const struct products products[MOST_ROWS][2] = {EACH_ROW_COUNT(SPANS_ENTRY)};
+    static const struct products products[MAX_QUERIES][2] = {EACH_ROW_COUNT(SPANS_ENTRY)};
     return id == FS_f32 ? (struct products){score_f32, sum_f32} : products[rows - 1][id == FS_q8_0];
 }

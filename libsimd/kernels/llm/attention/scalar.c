@@ -83,10 +83,10 @@ static void attend_chunk(const struct fs_args *args, size_t row, size_t head, si
             scores[at] = fused(query[i] * args->value, key_at(args->format, chunk, at, i), scores[at]);
     for (size_t at = span.begin; at < span.end && fs_cap(args) != 0; at++)
         scores[at] = soft_capped(scores[at], fs_cap(args));
-    partial->most = largest(scores + span.begin, span.end - span.begin);
+    partial->max = largest(scores + span.begin, span.end - span.begin);
     memset(partial->sums, 0, fs_padded_head(args->head_size) * sizeof(float));
     for (size_t at = span.begin; at < span.end; at++) {
-        float weight = exponential(scores[at] - partial->most);
+        float weight = exponential(scores[at] - partial->max);
         totals[at % 16] += weight;
         for (size_t i = 0; i < args->head_size; i++)
             partial->sums[i] = fused(weight, value_at(args->format, chunk, at, i), partial->sums[i]);
@@ -95,13 +95,13 @@ static void attend_chunk(const struct fs_args *args, size_t row, size_t head, si
 }
 
 static void join_partial(struct fs_partial *whole, const struct fs_partial *next, size_t head_size) {
-    const struct fs_partial *greater = next->most > whole->most ? next : whole;
+    const struct fs_partial *greater = next->max > whole->max ? next : whole;
     const struct fs_partial *lesser = greater == next ? whole : next;
-    float factor = exponential(lesser->most - greater->most);
+    float factor = exponential(lesser->max - greater->max);
     for (size_t i = 0; i < head_size; i++)
         whole->sums[i] = fused(lesser->sums[i], factor, greater->sums[i]);
     whole->total = fused(lesser->total, factor, greater->total);
-    whole->most = greater->most;
+    whole->max = greater->max;
 }
 
 /* Takes the chunks' partial results from in[3] if the work was split, and computes them otherwise. */

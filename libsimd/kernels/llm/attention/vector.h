@@ -1,3 +1,4 @@
+/* The vector kernels attention and join, with the table rows for them and for store (store_vector.h). */
 #include "kernels/llm/attention/attention.h"
 #include "kernels/vector_math.h"
 
@@ -10,23 +11,24 @@ KERNEL void cap_scores(float *scores, struct fs_span span, float cap) {
         vf_store(scores + at, soft_capped(vf_load(scores + at), cap));
 }
 
-/* Turns the scores in a span into weights, and starts the partial result. */
-INLINE void weigh(float *scores, struct fs_span span, struct fs_partial *partial, size_t head_size) {
+/* Turns the scores in a span into the numerators of a softmax, and starts the partial result. */
+INLINE void softmax_weights(float *scores, struct fs_span span, struct fs_partial *partial,
+                            size_t head_size) {
     const size_t begin = span.begin / 16 * 16, end = (span.end + 15) / 16 * 16;
-    const vf most = largest_of(scores + span.begin, span.end - span.begin);
+    const vf max = largest_of(scores + span.begin, span.end - span.begin);
     const bool ragged = begin != span.begin || end != span.end;
     vf totals[VECTORS_16] = {0};
     for (size_t at = begin; at < end; at += 16)
         UNROLLED (v, VECTORS_16) {
             const ptrdiff_t i = (ptrdiff_t)at + v * LANES;
-            vf weights = exp_up_to_highest(vf_load(scores + i) - most);
+            vf weights = exp_up_to_highest(vf_load(scores + i) - max);
             if (ragged)
                 weights = (vf)((vi)weights & lanes_below((ptrdiff_t)span.end - i) &
                                ~lanes_below((ptrdiff_t)span.begin - i));
             vf_store(scores + i, weights);
             totals[v] += weights;
         }
-    partial->most = most[0];
+    partial->max = max[0];
     partial->total = sum_of_16(totals);
     for (size_t i = 0; i < fs_padded_head(head_size); i += LANES) {
         vf zero = {0};
@@ -36,7 +38,8 @@ INLINE void weigh(float *scores, struct fs_span span, struct fs_partial *partial
 }
 
 /* Computes the partial result of each of `rows` queries whose span is not empty. The positions that all
- * of them see are summed together, and each one's own before and after those. */
+ * of the queries see are summed in one tile. Those that only some see are summed one query at a time, before
+ * and after the shared ones, so that each query's sum stays in the order of positions. */
 INLINE void attend_tile(const struct fs_args *args, const struct tile *tile, size_t rows,
                         const struct fs_span spans[]) {
     struct fs_span any = {FS_PAGE, 0}, all = {0, FS_PAGE};
@@ -54,7 +57,8 @@ INLINE void attend_tile(const struct fs_args *args, const struct tile *tile, siz
         cap_scores(tile->scores[r], spans[r], fs_cap(args));
     for (size_t r = 0; r < rows; r++)
         if (spans[r].end)
-            weigh(tile->scores[r], spans[r], partial_at(tile->partials, tile->head_size, r), tile->head_size);
+            softmax_weights(tile->scores[r], spans[r], partial_at(tile->partials, tile->head_size, r),
+                            tile->head_size);
     for (int after = 0; after < 2; after++) {
         if (after && all.begin < all.end)
             products_of(args->format, rows).sum(tile, all);
@@ -77,15 +81,15 @@ INLINE void join_partial(struct fs_partial *whole, const struct fs_partial *next
         memcpy(whole, next, fs_partial_bytes(head_size));
         return;
     }
-    /* Indexing instead of branching: which is greater cannot be predicted. */
+    /* An index takes the place of a branch, since the CPU cannot predict which maximum is greater. */
     const struct fs_partial *both[2] = {whole, next};
-    const struct fs_partial *greater = both[next->most > whole->most],
-                            *lesser = both[!(next->most > whole->most)];
-    const vf factor = exp_up_to_highest(vf_splat(lesser->most - greater->most));
+    const struct fs_partial *greater = both[next->max > whole->max],
+                            *lesser = both[!(next->max > whole->max)];
+    const vf factor = exp_up_to_highest(vf_splat(lesser->max - greater->max));
     for (size_t i = 0; i < fs_padded_head(head_size); i += LANES)
         vf_store(whole->sums + i, vf_fma(vf_load(lesser->sums + i), factor, vf_load(greater->sums + i)));
     whole->total = vf_fma(vf_splat(lesser->total), factor, vf_splat(greater->total))[0];
-    whole->most = greater->most;
+    whole->max = greater->max;
 }
 
 INLINE void write_head(const struct fs_args *args, size_t row, size_t head, const struct fs_partial *whole) {
@@ -106,7 +110,7 @@ INLINE struct queries load_queries(const struct fs_args *args, size_t row, size_
                                    float *scaled) {
     const size_t group = args->heads / args->kv_heads, size = args->head_size;
     const struct queries q = {
-        row,   kv_head * group, group, rows * group, fs_even_part(rows * group, most_queries(args->format)),
+        row,   kv_head * group, group, rows * group, fs_even_part(rows * group, max_queries(args->format)),
         scaled};
     const float scale = args->value;
     for (size_t r = row; r < row + rows; r++)
@@ -117,16 +121,16 @@ INLINE struct queries load_queries(const struct fs_args *args, size_t row, size_
     return q;
 }
 
-/* Takes all the queries through one chunk. Their partial results are joined into `wholes`, or, if the
+/* Takes all the queries through one chunk. Their partial results are joined into `joined`, or, if the
  * work is split, left in in[3]. */
 KERNEL void attend_chunk(const struct fs_args *args, const struct queries *q, size_t index, struct tile tile,
-                         uint8_t *wholes) {
+                         uint8_t *joined) {
     size_t row = q->row, head = 0;
     for (size_t n = 0; n < q->count;
          n += q->per_tile, tile.queries += q->per_tile * fs_padded_head(tile.head_size)) {
         const size_t rows = fs_min(q->per_tile, q->count - n);
-        struct fs_span spans[MOST_ROWS];
-        bool first[MOST_ROWS];
+        struct fs_span spans[MAX_QUERIES];
+        bool first[MAX_QUERIES];
         for (size_t r = 0; r < rows; r++) {
             struct fs_span seen = fs_seen(args, row);
             spans[r] = fs_span_in(seen, index);
@@ -137,10 +141,10 @@ KERNEL void attend_chunk(const struct fs_args *args, const struct queries *q, si
         if (args->split)
             tile.partials = (uint8_t *)fs_split_partial(args, q->row, index, q->head + n);
         attend_tile(args, &tile, rows, spans);
-        *tile.ahead = ahead_of(tile.chunk); /* one tile has fetched it all */
+        *tile.ahead = ahead_of(tile.chunk); /* the first tile has prefetched all of the next chunk */
         for (size_t r = 0; r < rows && !args->split; r++)
             if (spans[r].end)
-                join_partial(partial_at(wholes, tile.head_size, n + r),
+                join_partial(partial_at(joined, tile.head_size, n + r),
                              partial_at(tile.partials, tile.head_size, r), tile.head_size, first[r]);
     }
 }
@@ -149,8 +153,9 @@ KERNEL void attend_chunk(const struct fs_args *args, const struct queries *q, si
 INLINE void attend_rows(const struct fs_args *args, struct fs_attention_item item, size_t rows,
                         uint8_t *scratch) {
     const size_t size = args->head_size, bytes = fs_partial_bytes(size), row = item.first_row;
-    uint8_t *partials = scratch + MOST_ROWS * FS_PAGE * sizeof(float), *wholes = partials + MOST_ROWS * bytes;
-    float *scaled = (float *)(void *)(wholes + rows * (args->heads / args->kv_heads) * bytes);
+    uint8_t *partials = scratch + MAX_QUERIES * FS_PAGE * sizeof(float),
+            *joined = partials + MAX_QUERIES * bytes;
+    float *scaled = (float *)(void *)(joined + rows * (args->heads / args->kv_heads) * bytes);
     struct fs_span chunks = {SIZE_MAX, 0};
     for (size_t r = 0; r < rows; r++) {
         struct fs_span seen = fs_seen(args, row + r);
@@ -160,9 +165,10 @@ INLINE void attend_rows(const struct fs_args *args, struct fs_attention_item ite
     if (args->split && (item.chunk < chunks.begin || item.chunk >= chunks.end))
         return;
     const struct queries q = load_queries(args, row, rows, item.kv_head, scaled);
-    const struct fs_span mine = args->split ? (struct fs_span){item.chunk, item.chunk + 1} : chunks;
-    for (size_t index = mine.begin; index < mine.end; index++) {
-        /* What this thread most likely reads next: the next item if the work is split. */
+    const struct fs_span taken = args->split ? (struct fs_span){item.chunk, item.chunk + 1} : chunks;
+    for (size_t index = taken.begin; index < taken.end; index++) {
+        /* Prefetch what this thread most likely reads next: the same chunk of the next head if the work is
+         * split, otherwise the next chunk, and after the last chunk the first one of the next item. */
         const bool next_head = args->split && item.kv_head + 1 < args->kv_heads;
         struct ahead ahead = ahead_of(
             next_head ? fs_chunk_of(args, row, index, item.kv_head + 1)
@@ -172,10 +178,10 @@ INLINE void attend_rows(const struct fs_args *args, struct fs_attention_item ite
                               item.kv_head + (args->rows == 1 && item.kv_head + 1 < args->kv_heads)));
         struct tile tile = {
             fs_chunk_of(args, row, index, item.kv_head), size, scaled, (void *)scratch, partials, &ahead};
-        attend_chunk(args, &q, index, tile, wholes);
+        attend_chunk(args, &q, index, tile, joined);
     }
     for (size_t n = 0; n < q.count && !args->split; n++)
-        write_head(args, row + n / q.group, q.head + n % q.group, partial_at(wholes, size, n));
+        write_head(args, row + n / q.group, q.head + n % q.group, partial_at(joined, size, n));
 }
 
 KERNEL void attention(FS_KERNEL_PARAMETERS) {

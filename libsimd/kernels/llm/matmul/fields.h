@@ -1,12 +1,11 @@
-/* The fields of a block of integer weights as vectors of rows, from the packed bits (one token) or from
- * an unpacked strip (more). The format's row and the tile's size are constants, so each use compiles to
- * straight code for that format alone. */
+/* Loads the fields of a block of integer weights as vectors, in which each lane is a row. They come from the
+ * packed bits or from an unpacked strip. The format and the tile's size are constants, so each use compiles
+ * to straight code for that format alone.
+ *
+ * A block is cut into segments of 32 codes, and a segment into eight groups of 4. */
 #include "kernels/llm/matmul/loops.h"
 
-enum {
-    MOST_TOKENS = 16,
-    MOST_VECTORS = (int)VECTORS_16 > (int)STRIP_VECTORS ? (int)VECTORS_16 : (int)STRIP_VECTORS
-};
+enum { MAX_NR = 16, MAX_VECTORS = (int)VECTORS_16 > (int)MR_VECTORS ? (int)VECTORS_16 : (int)MR_VECTORS };
 
 enum field { CODES, SUBSCALE, SUBMINIMUM_PAIR, SCALE, MINIMUM, FIELDS };
 
@@ -21,9 +20,9 @@ INLINE int field_count(const struct fs_format *f, enum field field) {
                                       : f->minimum;
 }
 
-/* An unpacked block is its fields in order, each as STRIP_VECTORS vectors. */
+/* An unpacked block is its fields in order, each as MR_VECTORS vectors. */
 INLINE int field_start(const struct fs_format *f, enum field field) {
-    return STRIP_VECTORS *
+    return MR_VECTORS *
            ((field > CODES) * field_count(f, CODES) + (field > SUBSCALE) * field_count(f, SUBSCALE) +
             (field > SUBMINIMUM_PAIR) * field_count(f, SUBMINIMUM_PAIR) + (field > SCALE) +
             (field > MINIMUM) * f->minimum);
@@ -55,7 +54,7 @@ INLINE vi packed_codes(const struct fs_format *f, const uint8_t *lanes, int inde
     return fs_is_wide(f) ? wide_part(codes, index % WIDE_PARTS) : codes;
 }
 
-/* The four sub codes of which number `index` is one. */
+/* The group of four subscales or subminimums that contains number `index`. */
 INLINE vi packed_sub_codes(const struct fs_format *f, const uint8_t *lanes, int index) {
     return (vi)planes_group(lanes, f->sub_bits, f->sub_high_bits, fs_sub_codes(f) / 4, (unsigned)index / 4);
 }
@@ -93,15 +92,15 @@ struct product {
 
 INLINE vi weights_field(struct product p, enum field field, int index, int v) {
     if (p.unpacked)
-        return ((const vi *)p.weights)[field_start(p.f, field) + index * STRIP_VECTORS + v];
+        return ((const vi *)p.weights)[field_start(p.f, field) + index * MR_VECTORS + v];
     return packed_field(p.f, p.weights, field, index, v);
 }
 
-/* `index` counts from code 32 * `thirty_two`. */
-INLINE vi weights_codes(struct product p, int thirty_two, int index, int v) {
+/* `index` counts vectors from the start of `segment`. */
+INLINE vi weights_codes(struct product p, int segment, int index, int v) {
     if (p.unpacked)
-        return weights_field(p, CODES, thirty_two * 8 * code_parts(p.f) + index, v);
-    return packed_field(p.f, (const uint8_t *)p.weights + thirty_two * (ptrdiff_t)fs_thirty_two_bytes(p.f),
+        return weights_field(p, CODES, segment * 8 * code_parts(p.f) + index, v);
+    return packed_field(p.f, (const uint8_t *)p.weights + segment * (ptrdiff_t)fs_thirty_two_bytes(p.f),
                         CODES, index, v);
 }
 
@@ -115,14 +114,15 @@ INLINE int dot_groups(const struct fs_format *f) {
 /* A header in dots/ defines these two, with the instructions that it is named for.
  *
  * dot_of_groups sets dots[token][vector], for narrow_finish or as a whole int32 if the format is wide, to
- * the dot product of dot_groups() groups from number `first` after code 32 * `thirty_two`.
- * unpacked_codes gives vector `index` of 32 codes as an unpacked strip holds it. */
+ * the dot product of dot_groups() groups that begin with group `first` of `segment`.
+ * unpacked_codes gives vector `index` of a segment, as an unpacked strip holds it. */
 #define DOT_PARAMETERS                                                                                       \
-    struct product p, int thirty_two, int first, const struct fs_bias *const bias[], vi dots[][MOST_VECTORS]
+    struct product p, int segment, int first, const struct fs_bias *const bias[], vi dots[][MAX_VECTORS]
 INLINE void dot_of_groups(DOT_PARAMETERS);
 INLINE vi unpacked_codes(const struct fs_format *f, const uint8_t *block, int index, int v);
 
-/* Groups i and i + 4 are the two nibbles of one line, so packed ones are taken together. */
+/* The order in which groups are taken. Groups i and i + 4 are the two nibbles of one packed line, so they
+ * follow one another and share a load. */
 INLINE int group_at_step(struct product p, int step) {
     return !p.unpacked && dot_groups(p.f) == 8 ? step / 2 + step % 2 * 4 : step;
 }

@@ -1,42 +1,43 @@
-/* The innermost steps for float weights. A strip unpacks to float32, [k][STRIP_VECTORS]. */
+/* The innermost steps for float weights. This defines matmul_f32, matmul_f16 and matmul_bf16.
+ * A strip unpacks to float32, [k][MR_VECTORS]. */
 #include "kernels/llm/matmul/loops.h"
 
-enum { floating_TURN_BLOCKS = 8, FLOATING_TOKENS = LANES == 16 ? 8 : 6 };
+enum { floating_UNROLL = 8, FLOATING_NR = LANES == 16 ? 8 : 6 };
 
-INLINE int floating_tokens(enum fs_format_id id) {
+INLINE int floating_nr(enum fs_format_id id) {
     (void)id;
-    return FLOATING_TOKENS;
+    return FLOATING_NR;
 }
 
 INLINE size_t floating_block_vectors(enum fs_format_id id) {
     (void)id;
-    return STRIP_VECTORS;
+    return MR_VECTORS;
 }
 
 INLINE vf packed_floats(enum fs_format_id id, const uint8_t *packed, int v) {
     return load_floats(id, packed + (size_t)v * LANES * fs_formats[id].bytes);
 }
 
-INLINE void floating_direct(enum fs_format_id id, const uint8_t *packed, const uint8_t *x, size_t prefetch,
-                            vf sums[VECTORS_16]) {
+INLINE void floating_gemv(enum fs_format_id id, const uint8_t *packed, const uint8_t *x, size_t prefetch,
+                          vf sums[VECTORS_16]) {
     (void)prefetch;
     UNROLLED (v, VECTORS_16)
         sums[v] = vf_fma(packed_floats(id, packed, v), vf_splat(*(const fs_f32 *)x), sums[v]);
 }
 
-INLINE size_t floating_few(enum fs_format_id id) {
+INLINE size_t floating_small_tokens(enum fs_format_id id) {
     (void)id;
-    return MOST_FEW;
+    return SMALL_GEMM_TOKENS;
 }
 
 INLINE void floating_group(enum fs_format_id id, int tokens, GROUP_PARAMETERS) {
-    vf held[GROUP][VECTORS_16];
+    vf held[MAX_GROUP][VECTORS_16];
     UNROLLED (t, tokens)
         UNROLLED (v, VECTORS_16)
             held[t][v] = sums[t][v];
 #pragma GCC unroll 2
     for (size_t k = 0; k < blocks; k++, packed += fs_packed_block_bytes(&fs_formats[id])) {
-        fetch_lines(packed, 1, FEW_PREFETCH);
+        prefetch_lines(packed, 1, SMALL_GEMM_PREFETCH);
         UNROLLED (v, VECTORS_16) {
             const vf weights = packed_floats(id, packed, v);
             UNROLLED (t, tokens)
@@ -51,52 +52,52 @@ INLINE void floating_group(enum fs_format_id id, int tokens, GROUP_PARAMETERS) {
 
 INLINE void floating_unpack(enum fs_format_id id, struct strip strip, size_t blocks, vi *to) {
 #pragma GCC unroll 4
-    for (; blocks; blocks--, strip.block += fs_packed_block_bytes(&fs_formats[id]), to += STRIP_VECTORS)
-        UNROLLED (v, STRIP_VECTORS)
+    for (; blocks; blocks--, strip.block += fs_packed_block_bytes(&fs_formats[id]), to += MR_VECTORS)
+        UNROLLED (v, MR_VECTORS)
             to[v] = (vi)packed_floats(id, strip_block(strip, v), strip_vector(strip, v));
 }
 
 INLINE void floating_step(int tokens, const vi *weights, const fs_f32 *const x[], int k,
-                          vf sums[][STRIP_VECTORS]) {
-    vf held[STRIP_VECTORS];
-    UNROLLED (v, STRIP_VECTORS)
-        held[v] = (vf)weights[k * STRIP_VECTORS + v];
+                          vf sums[][MR_VECTORS]) {
+    vf held[MR_VECTORS];
+    UNROLLED (v, MR_VECTORS)
+        held[v] = (vf)weights[k * MR_VECTORS + v];
     UNROLLED (t, tokens) {
         const vf number = vf_splat(x[t][k]);
-        UNROLLED (v, STRIP_VECTORS)
+        UNROLLED (v, MR_VECTORS)
             sums[t][v] = tile_fma(held[v], number, sums[t][v]);
     }
 }
 
-INLINE void floating_turn(int tokens, int blocks, const vi **weights, const fs_f32 *x[],
-                          vf sums[][STRIP_VECTORS]) {
+INLINE void floating_steps(int tokens, int blocks, const vi **weights, const fs_f32 *x[],
+                           vf sums[][MR_VECTORS]) {
     UNROLLED (k, blocks)
         floating_step(tokens, *weights, x, k, sums);
-    *weights += blocks * STRIP_VECTORS;
+    *weights += blocks * MR_VECTORS;
     UNROLLED (t, tokens) {
         x[t] += blocks;
         PIN_POINTER(x[t]);
     }
 }
 
-INLINE void floating_multiply(enum fs_format_id id, int tokens, struct slab *slab) {
+INLINE void floating_microkernel(enum fs_format_id id, int tokens, struct slab *slab) {
     (void)id;
     const vi *weights = slab->weights;
     uintptr_t ahead = slab->ahead;
-    const fs_f32 *x[FLOATING_TOKENS];
-    vf sums[FLOATING_TOKENS][STRIP_VECTORS];
+    const fs_f32 *x[FLOATING_NR];
+    vf sums[FLOATING_NR][MR_VECTORS];
     UNROLLED (t, tokens)
         x[t] = fs_row(slab->x, (size_t)t);
     load_sums(slab, tokens, sums);
     size_t left = slab->blocks;
-    for (; left >= floating_TURN_BLOCKS; left -= floating_TURN_BLOCKS) {
-        fetch_ahead(&ahead, slab->ahead_step, slab->panel_bytes);
+    for (; left >= floating_UNROLL; left -= floating_UNROLL) {
+        prefetch_next_slab(&ahead, slab->ahead_step, slab->panel_bytes);
         UNROLLED (t, tokens)
-            fetch_lines((const uint8_t *)x[t], 1, 2 * FS_LINE);
-        floating_turn(tokens, floating_TURN_BLOCKS, &weights, x, sums);
+            __builtin_prefetch((const void *)((uintptr_t)x[t] + 2 * FS_LINE));
+        floating_steps(tokens, floating_UNROLL, &weights, x, sums);
     }
     for (; left; left--)
-        floating_turn(tokens, 1, &weights, x, sums);
+        floating_steps(tokens, 1, &weights, x, sums);
     store_sums(slab, tokens, sums);
     slab->ahead = ahead;
 }

@@ -1,19 +1,19 @@
-/* The innermost steps for integer weights: one product for every format. Include a header of dots/
- * first. */
+/* The innermost steps for integer weights, written once and compiled for each format. This defines
+ * matmul_q8_0, matmul_q4_0 and so on for every row of FS_INTEGER_FORMATS. Include a header of dots/ first. */
 
-enum { integer_TURN_BLOCKS = 1 };
+enum { integer_UNROLL = 1 };
 
-/* Adds a sub-block's exact dot products, times its subscale, to `totals`. It is number `within` from
- * code 32 * `thirty_two` on; for packed weights `within` must be a constant. */
-INLINE void add_sub_block(struct product p, int thirty_two, int within, vi totals[][MOST_VECTORS]) {
-    const int groups = (int)fs_sub_size(p.f) / 4, sub = thirty_two * (8 / groups) + within;
-    const struct fs_bias *bias[MOST_TOKENS];
+/* Adds a sub-block's exact dot products, times its subscale, to `totals`. The sub-block is counted from
+ * the start of `segment`. For packed weights `sub_in_segment` must be a constant, since it decides the shifts. */
+INLINE void add_sub_block(struct product p, int segment, int sub_in_segment, vi totals[][MAX_VECTORS]) {
+    const int groups = (int)fs_sub_size(p.f) / 4, sub = segment * (8 / groups) + sub_in_segment;
+    const struct fs_bias *bias[MAX_NR];
     UNROLLED (t, p.tokens)
         bias[t] =
             p.f->sub ? &((const struct fs_a256 *)p.x[t])->bias[sub] : ((const struct fs_a32 *)p.x[t])->bias;
     UNROLLED (half, groups / dot_groups(p.f)) {
-        vi dots[MOST_TOKENS][MOST_VECTORS];
-        dot_of_groups(p, thirty_two, within * groups + half * dot_groups(p.f), bias, dots);
+        vi dots[MAX_NR][MAX_VECTORS];
+        dot_of_groups(p, segment, sub_in_segment * groups + half * dot_groups(p.f), bias, dots);
         UNROLLED (v, p.vectors) {
             vi scale = p.f->sub ? p.subscales[sub * p.vectors + v] : vi_splat(1);
             UNROLLED (t, p.tokens) {
@@ -29,7 +29,7 @@ INLINE void add_sub_block(struct product p, int thirty_two, int within, vi total
 }
 
 /* A real loop over the super-block: unrolled, it would outgrow the cache of decoded instructions. */
-INLINE void add_sub_blocks(struct product p, vi totals[][MOST_VECTORS]) {
+INLINE void add_sub_blocks(struct product p, vi totals[][MAX_VECTORS]) {
     if (p.unpacked) {
         p.subscales = (const vi *)p.weights + field_start(p.f, SUBSCALE);
 #pragma GCC unroll 1
@@ -38,16 +38,16 @@ INLINE void add_sub_blocks(struct product p, vi totals[][MOST_VECTORS]) {
         return;
     }
     const size_t share = fs_packed_block_bytes(p.f) / 8;
-    vi subscales[16 * MOST_VECTORS];
+    vi subscales[16 * MAX_VECTORS];
     p.subscales = subscales;
     UNROLLED (sub, fs_subs(p.f))
         UNROLLED (v, p.vectors)
             subscales[sub * p.vectors + v] = weights_field(p, SUBSCALE, sub, v);
 #pragma GCC unroll 1
-    for (int thirty_two = 0; thirty_two < 8; thirty_two++) {
-        fetch_lines((const uint8_t *)p.weights + (size_t)thirty_two * share, share, p.prefetch);
-        UNROLLED (within, 32 / p.f->sub)
-            add_sub_block(p, thirty_two, within, totals);
+    for (int segment = 0; segment < 8; segment++) {
+        prefetch_lines((const uint8_t *)p.weights + (size_t)segment * share, share, p.prefetch);
+        UNROLLED (sub_in_segment, 32 / p.f->sub)
+            add_sub_block(p, segment, sub_in_segment, totals);
     }
 }
 
@@ -64,7 +64,7 @@ INLINE vf add_minimum(struct product p, int t, int v, vf sum) {
 
 /* `sums` is [tokens][vectors]. */
 INLINE void add_block(struct product p, vf *sums) {
-    vi totals[MOST_TOKENS][MOST_VECTORS];
+    vi totals[MAX_NR][MAX_VECTORS];
     UNROLLED (t, p.tokens)
         UNROLLED (v, p.vectors)
             totals[t][v] = (vi){0};
@@ -85,31 +85,31 @@ INLINE void add_block(struct product p, vf *sums) {
 
 /* ---- What the loop nests call ---- */
 
-INLINE int integer_tokens(enum fs_format_id id) {
-    return fs_is_wide(&fs_formats[id]) ? WIDE_TOKENS : NARROW_TOKENS;
-}
+INLINE int integer_nr(enum fs_format_id id) { return fs_is_wide(&fs_formats[id]) ? WIDE_NR : NARROW_NR; }
 
 INLINE size_t integer_block_vectors(enum fs_format_id id) {
     return (size_t)field_start(&fs_formats[id], FIELDS);
 }
 
-INLINE void integer_direct(enum fs_format_id id, const uint8_t *packed, const uint8_t *x, size_t prefetch,
-                           vf sums[VECTORS_16]) {
+INLINE void integer_gemv(enum fs_format_id id, const uint8_t *packed, const uint8_t *x, size_t prefetch,
+                         vf sums[VECTORS_16]) {
     add_block((struct product){&fs_formats[id], false, 1, VECTORS_16, packed, &x, prefetch, NULL}, sums);
 }
 
 /* The most tokens for which decoding once in each group beats unpacking. */
-INLINE size_t integer_few(enum fs_format_id id) { return id == FS_q8_0 ? 8 : 5; }
+INLINE size_t integer_small_tokens(enum fs_format_id id) {
+    return LANES == 16 ? SMALL_GEMM_TOKENS : id == FS_q8_0 ? 8 : 5;
+}
 
 INLINE void integer_group(enum fs_format_id id, int tokens, GROUP_PARAMETERS) {
     const struct fs_format *f = &fs_formats[id];
     for (; blocks; blocks--, packed += fs_packed_block_bytes(f), x.data += fs_activation_block_bytes(f)) {
-        const uint8_t *rows[MOST_TOKENS];
+        const uint8_t *rows[MAX_NR];
         UNROLLED (t, tokens)
             rows[t] = fs_row(x, (size_t)t);
         if (!f->sub)
-            fetch_lines(packed, fs_packed_block_bytes(f), FEW_PREFETCH);
-        add_block((struct product){f, false, tokens, VECTORS_16, packed, rows, FEW_PREFETCH, NULL},
+            prefetch_lines(packed, fs_packed_block_bytes(f), SMALL_GEMM_PREFETCH);
+        add_block((struct product){f, false, tokens, VECTORS_16, packed, rows, SMALL_GEMM_PREFETCH, NULL},
                   (vf *)sums);
     }
 }
@@ -117,14 +117,14 @@ INLINE void integer_group(enum fs_format_id id, int tokens, GROUP_PARAMETERS) {
 INLINE void unpack_field(const struct fs_format *f, const uint8_t *restrict block, enum field field,
                          int count, int v, vi *restrict to) {
     UNROLLED (index, count)
-        to[index * STRIP_VECTORS] =
+        to[index * MR_VECTORS] =
             field == CODES ? unpacked_codes(f, block, index, v) : packed_field(f, block, field, index, v);
 }
 
 INLINE void unpack_vector(const struct fs_format *f, const uint8_t *packed, int v, vi *to) {
     for (size_t i = 0; i < f->block / 32; i++)
         unpack_field(f, packed + i * fs_thirty_two_bytes(f), CODES, 8 * code_parts(f), v,
-                     to + i * (size_t)(8 * code_parts(f)) * STRIP_VECTORS);
+                     to + i * (size_t)(8 * code_parts(f)) * MR_VECTORS);
     unpack_field(f, packed, SUBSCALE, field_count(f, SUBSCALE), v, to + field_start(f, SUBSCALE));
     unpack_field(f, packed, SUBMINIMUM_PAIR, field_count(f, SUBMINIMUM_PAIR), v,
                  to + field_start(f, SUBMINIMUM_PAIR));
@@ -136,22 +136,22 @@ INLINE void integer_unpack(enum fs_format_id id, struct strip strip, size_t bloc
     const struct fs_format *f = &fs_formats[id];
     for (; blocks; blocks--, strip.block += fs_packed_block_bytes(f), to += field_start(f, FIELDS))
 #pragma GCC unroll 1
-        for (int v = 0; v < STRIP_VECTORS; v++)
+        for (int v = 0; v < MR_VECTORS; v++)
             unpack_vector(f, strip_block(strip, v), strip_vector(strip, v), to + v);
 }
 
-INLINE void integer_multiply(enum fs_format_id id, int tokens, struct slab *slab) {
+INLINE void integer_microkernel(enum fs_format_id id, int tokens, struct slab *slab) {
     const struct fs_format *f = &fs_formats[id];
     const vi *weights = slab->weights, *end = weights + slab->blocks * integer_block_vectors(id);
     uintptr_t ahead = slab->ahead;
-    vf sums[MOST_TOKENS][STRIP_VECTORS];
+    vf sums[MAX_NR][MR_VECTORS];
     load_sums(slab, tokens, sums);
     for (struct fs_view at = slab->x; weights != end; weights += integer_block_vectors(id)) {
-        const uint8_t *x[MOST_TOKENS];
+        const uint8_t *x[MAX_NR];
         UNROLLED (t, tokens)
             x[t] = fs_row(at, (size_t)t);
-        fetch_ahead(&ahead, slab->ahead_step, slab->panel_bytes);
-        add_block((struct product){f, true, tokens, STRIP_VECTORS, weights, x, 0, NULL}, (vf *)sums);
+        prefetch_next_slab(&ahead, slab->ahead_step, slab->panel_bytes);
+        add_block((struct product){f, true, tokens, MR_VECTORS, weights, x, 0, NULL}, (vf *)sums);
         at.data += fs_activation_block_bytes(f);
     }
     store_sums(slab, tokens, sums);

@@ -12,9 +12,9 @@
 #include "kernels/llm/activations/activations.h"
 
 enum {
-    FS_MATMUL_SCRATCH = 24 << 10, /* one slab of unpacked weights, which must stay in a 32 KB L1 */
-    FS_MATMUL_STREAMS = 4,        /* panels that one token reads at once; one stream cannot fill the bus */
-    FS_MATMUL_TILE_STEP = 24      /* a multiple of every variant's tokens per microkernel */
+    FS_MATMUL_SCRATCH = 96 << 10, /* the largest slab of unpacked weights */
+    FS_MATMUL_STREAMS = 4,        /* the most panels that a variant reads at once for one token */
+    FS_MATMUL_TILE_STEP = 24 /* a multiple of every variant's NR, the tokens that its microkernel takes */
 };
 
 FS_INLINE size_t fs_matmul_item_rows(const struct fs_args *args) {

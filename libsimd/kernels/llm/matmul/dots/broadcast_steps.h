@@ -10,12 +10,12 @@ INLINE void broadcast_dots(DOT_PARAMETERS) {
                                        : (vi){0};
     UNROLLED (g, dot_groups(p.f)) {
         const int group = first + group_at_step(p, g);
-        vi codes[MOST_VECTORS][WIDE_PARTS];
+        vi codes[MAX_VECTORS][WIDE_PARTS];
         UNROLLED (v, p.vectors)
             UNROLLED (part, code_parts(p.f))
-                codes[v][part] = weights_codes(p, thirty_two, group * code_parts(p.f) + part, v);
+                codes[v][part] = weights_codes(p, segment, group * code_parts(p.f) + part, v);
         UNROLLED (t, p.tokens) {
-            vi x = vi_broadcast(p.x[t] + 32 * thirty_two + 4 * group);
+            vi x = vi_broadcast(p.x[t] + 32 * segment + 4 * group);
             UNROLLED (v, p.vectors) {
                 vi dot = wide ? wide_step(dots[t][v], codes[v], x) : narrow_step(dots[t][v], codes[v][0], x);
                 PIN(dot);

@@ -6,26 +6,26 @@
 INLINE void dot_of_groups(DOT_PARAMETERS) {
     const bool wide = fs_is_wide(p.f);
     const int run = wide ? 2 : dot_groups(p.f);
-    int32x4_t pairs[MOST_TOKENS][MOST_VECTORS][2];
-    UNROLLED (turn, dot_groups(p.f) / run) {
-        int16x8_t sums[MOST_TOKENS][MOST_VECTORS][2];
+    int32x4_t pairs[MAX_NR][MAX_VECTORS][2];
+    UNROLLED (pass, dot_groups(p.f) / run) {
+        int16x8_t sums[MAX_NR][MAX_VECTORS][2];
         UNROLLED (g, run) {
-            const int group = first + group_at_step(p, turn * run + g);
-            int8x16_t x[MOST_TOKENS];
+            const int group = first + group_at_step(p, pass * run + g);
+            int8x16_t x[MAX_NR];
             UNROLLED (t, p.tokens) {
-                x[t] = (int8x16_t)vld1q_dup_s32((const int32_t *)(p.x[t] + 32 * thirty_two) + group);
+                x[t] = (int8x16_t)vld1q_dup_s32((const int32_t *)(p.x[t] + 32 * segment) + group);
                 PIN(x[t]); /* or clang uses its low half twice, and no SMLAL2 */
             }
             UNROLLED (v, p.vectors) {
-                const int8x16_t codes = (int8x16_t)weights_codes(p, thirty_two, group, v);
+                const int8x16_t codes = (int8x16_t)weights_codes(p, segment, group, v);
                 UNROLLED (t, p.tokens) {
                     int16x8_t *sum = sums[t][v];
                     int16x8_t low = g ? vmlal_s8(sum[0], vget_low_s8(codes), vget_low_s8(x[t]))
                                       : vmull_s8(vget_low_s8(codes), vget_low_s8(x[t]));
                     int16x8_t high = g ? vmlal_high_s8(sum[1], codes, x[t]) : vmull_high_s8(codes, x[t]);
                     if (g == run - 1) {
-                        pairs[t][v][0] = turn ? vpadalq_s16(pairs[t][v][0], low) : vpaddlq_s16(low);
-                        pairs[t][v][1] = turn ? vpadalq_s16(pairs[t][v][1], high) : vpaddlq_s16(high);
+                        pairs[t][v][0] = pass ? vpadalq_s16(pairs[t][v][0], low) : vpaddlq_s16(low);
+                        pairs[t][v][1] = pass ? vpadalq_s16(pairs[t][v][1], high) : vpaddlq_s16(high);
                         PIN(pairs[t][v][0]);
                         PIN(pairs[t][v][1]);
                     } else {

@@ -14,7 +14,7 @@ INLINE vi halves(vi a, vi b, int which) {
 
 INLINE void smmla_dots(DOT_PARAMETERS) {
     const int pairs = (p.tokens + 1) / 2; /* a last odd token is paired with itself */
-    vi sums[MOST_TOKENS / 2][MOST_VECTORS][2];
+    vi sums[MAX_NR / 2][MAX_VECTORS][2];
     UNROLLED (pair, pairs) {
         const int a = 2 * pair, b = a + (a + 1 < p.tokens);
         const vi start =
@@ -23,16 +23,16 @@ INLINE void smmla_dots(DOT_PARAMETERS) {
             sums[pair][v][0] = sums[pair][v][1] = start;
     }
     UNROLLED (sixteen, dot_groups(p.f) / 4) {
-        vi x[MOST_TOKENS];
+        vi x[MAX_NR];
         UNROLLED (t, 2 * pairs)
-            x[t] = vi_load(p.x[t < p.tokens ? t : t - 1] + 32 * thirty_two + 4 * first + 16 * sixteen);
+            x[t] = vi_load(p.x[t < p.tokens ? t : t - 1] + 32 * segment + 4 * first + 16 * sixteen);
         UNROLLED (eight, 2) {
-            vi both[MOST_TOKENS / 2];
+            vi both[MAX_NR / 2];
             UNROLLED (pair, pairs)
                 both[pair] = halves(x[2 * pair], x[2 * pair + 1], eight);
             UNROLLED (v, p.vectors)
                 UNROLLED (rows, 2) {
-                    const vi codes = weights_codes(p, thirty_two, first + 4 * sixteen + 2 * eight + rows, v);
+                    const vi codes = weights_codes(p, segment, first + 4 * sixteen + 2 * eight + rows, v);
                     UNROLLED (pair, pairs) {
                         vi sum = arm_smmla(sums[pair][v][rows], both[pair], codes);
                         PIN(sum);
@@ -48,7 +48,7 @@ INLINE void smmla_dots(DOT_PARAMETERS) {
 
 INLINE void dot_of_groups(DOT_PARAMETERS) {
     if (p.unpacked)
-        smmla_dots(p, thirty_two, first, bias, dots);
+        smmla_dots(p, segment, first, bias, dots);
     else
-        sdot_dots(p, thirty_two, first, bias, dots);
+        sdot_dots(p, segment, first, bias, dots);
 }

@@ -21,13 +21,13 @@ INLINE void configure_tiles(const struct fs_format *f) {
 }
 
 INLINE void tile_dots(DOT_PARAMETERS) {
-    const vi *codes = (const vi *)p.weights + (8 * thirty_two + first) * STRIP_VECTORS;
-    vi sums[16][STRIP_VECTORS];
+    const vi *codes = (const vi *)p.weights + (8 * segment + first) * MR_VECTORS;
+    vi sums[16][MR_VECTORS];
     /* gcc's tile loads and stores do not say which memory they touch. */
     __asm__ volatile("" : : "r"(sums) : "memory");
-    _tile_loadd(0, p.x[0] + 32 * thirty_two + 4 * first, p.x[1] - p.x[0]);
-    _tile_loadd(1, codes, STRIP_VECTORS * sizeof(vi));
-    _tile_loadd(2, codes + 1, STRIP_VECTORS * sizeof(vi));
+    _tile_loadd(0, p.x[0] + 32 * segment + 4 * first, p.x[1] - p.x[0]);
+    _tile_loadd(1, codes, MR_VECTORS * sizeof(vi));
+    _tile_loadd(2, codes + 1, MR_VECTORS * sizeof(vi));
     _tile_zero(3);
     _tile_zero(4);
     _tile_dpbsud(3, 0, 1);
@@ -36,13 +36,13 @@ INLINE void tile_dots(DOT_PARAMETERS) {
     _tile_stored(4, &sums[0][1], sizeof sums[0]);
     __asm__ volatile("" : : "r"(sums) : "memory");
     UNROLLED (t, 16)
-        UNROLLED (v, STRIP_VECTORS)
+        UNROLLED (v, MR_VECTORS)
             dots[t][v] = sums[t][v] + (fs_dot_offset(p.f) ? bias[t]->whole : 0);
 }
 
 INLINE void dot_of_groups(DOT_PARAMETERS) {
     if (p.tokens == 16)
-        tile_dots(p, thirty_two, first, bias, dots);
+        tile_dots(p, segment, first, bias, dots);
     else
-        broadcast_dots(p, thirty_two, first, bias, dots);
+        broadcast_dots(p, segment, first, bias, dots);
 }
