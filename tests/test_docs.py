@@ -19,8 +19,18 @@ import needs
 import servers
 from fatsimd import cli
 
-PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+REPORTS = needs.ROOT / "docs" / "results" / "bench"  # written by `fatsimd bench`
+PAGES = [
+    needs.ROOT / "README.md",
+    *(page for page in sorted((needs.ROOT / "docs").rglob("*.md")) if REPORTS not in page.parents),
+]
+
+
+def path_of(page):
+    return page.relative_to(needs.ROOT).as_posix()
+
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=path_of)
 
 # Commands that are not run here, and what covers them. Those of fatsimd are still parsed.
 ELSEWHERE = {
@@ -138,4 +148,4 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert not [page.name for page in PAGES[1:] if f"(docs/{page.name}" not in readme]
+    assert not [path for path in map(path_of, PAGES[1:]) if f"({path}" not in readme]
