@@ -41,7 +41,9 @@ def ptx(source, options=NVRTC_OPTIONS):
     )
     ours = locale.setlocale(locale.LC_ALL)
     failed = nvrtc.nvrtcCompileProgram(program, len(words), (ctypes.c_char_p * len(words))(*words))
-    locale.setlocale(locale.LC_ALL, ours)  # NVRTC leaves "C" behind, in which Python reads text as ASCII
+    # NVRTC leaves the locale "C" behind, for the process or for this thread. Python then reads text as ASCII.
+    locale.setlocale(locale.LC_ALL, ours)
+    ctypes.CDLL(None).uselocale(ctypes.c_void_p(-1))  # LC_GLOBAL_LOCALE
     what = "ProgramLog" if failed else "PTX"
     getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
     getattr(nvrtc, f"nvrtcGet{what}")(program, text := ctypes.create_string_buffer(size.value))

@@ -24,7 +24,7 @@ def random_program(seed, size=6):
         def numbers(low, high):
             return [rng.uniform(low, high) for _ in range(rng.choice([1, wide]))]
 
-        def steady(low, high):
+        def invariant(low, high):
             if rng.random() < 0.6:
                 return numbers(low, high)
             name = rng.choice("pq")
@@ -37,7 +37,7 @@ def random_program(seed, size=6):
 
         def operand():
             return rng.choice(
-                [old, old, lambda: steady(-2, 2), lambda: rng.choice([0.0, -0.0, 1, -1, 2, 0.25])]
+                [old, old, lambda: invariant(-2, 2), lambda: rng.choice([0.0, -0.0, 1, -1, 2, 0.25])]
             )()
 
         def loop():
@@ -52,7 +52,7 @@ def random_program(seed, size=6):
                 ]
             )()
             shape = rng.choice([lambda v: v, dsp.tanh, abs, lambda v: dsp.table([0, 0.5, -0.5], v + 1)])
-            y.define(old() + shape(back * steady(-0.9, 0.9)))
+            y.define(old() + shape(back * invariant(-0.9, 0.9)))
             return rng.choice([y, y, back])
 
         def cascade():
@@ -75,12 +75,12 @@ def random_program(seed, size=6):
             lambda: rng.choice(FUNCTIONS)(dsp.clip(old(), rng.choice([0.01, 0.01, -1]), 5)),
             lambda: old() * operand() + operand(),
             lambda: operand() - (old() - operand()) * operand(),
-            lambda: old() / rng.choice([4, 3, steady(1, 2)]),
+            lambda: old() / rng.choice([4, 3, invariant(1, 2)]),
             lambda: rng.choice([dsp.minimum, dsp.maximum])(old(), operand()),
             lambda: dsp.select((old() < operand()) | (old() == operand()), operand(), old() >= 0),
-            lambda: dsp.select(dsp.signal(steady(0, 1)) > 0.6, costly(), old()),
+            lambda: dsp.select(dsp.signal(invariant(0, 1)) > 0.6, costly(), old()),
             lambda: dsp.select(old() > 0.9, costly(), 0),
-            lambda: dsp.switch(rng.choice([old() * 3, steady(0, 4)]), costly(), operand(), operand()),
+            lambda: dsp.switch(rng.choice([old() * 3, invariant(0, 4)]), costly(), operand(), operand()),
             lambda: dsp.switch(old() * 3, 0.5, -1, 2, 3),
             lambda: dsp.table(numbers(-1, 1) * 3, old() * 4, interpolate=rng.random() < 0.5),
             lambda: dsp.delay(dsp.delay(old(), rng.choice([1, 5, 2.5, 200, 600])), rng.choice([0, 7])),
@@ -89,11 +89,11 @@ def random_program(seed, size=6):
             lambda: dsp.convolve(dsp.sum(old()), [rng.gauss(0, 0.1) for _ in range(rng.choice([1, 9, 200]))]),
             lambda: dsp.sum(old()),
             lambda: dsp.latency(old(), rng.choice([0, 3, 50])),
-            lambda: dsp.onepole(old(), steady(-0.9, 0.9)),
-            lambda: dsp.follower(abs(old()), steady(0, 0.5), 0.99),
-            lambda: rng.choice(recurrences.state_variable(old(), steady(0.7, 0.8), 0.15, 0.03)),
-            lambda: recurrences.four_poles(old(), 0.2, 0.8, steady(0, 2), 0.99),
-            lambda: rng.choice([dsp.saw, dsp.phasor])(steady(50, 5000) + rng.choice([0, 99]) * old()),
+            lambda: dsp.onepole(old(), invariant(-0.9, 0.9)),
+            lambda: dsp.follower(abs(old()), invariant(0, 0.5), 0.99),
+            lambda: rng.choice(recurrences.state_variable(old(), invariant(0.7, 0.8), 0.15, 0.03)),
+            lambda: recurrences.four_poles(old(), 0.2, 0.8, invariant(0, 2), 0.99),
+            lambda: rng.choice([dsp.saw, dsp.phasor])(invariant(50, 5000) + rng.choice([0, 99]) * old()),
             lambda: sum(dsp.onepole(dsp.sum(old()), rng.uniform(0, 0.9)) for _ in range(rng.randint(2, 5))),
             cascade,
             shuffled,

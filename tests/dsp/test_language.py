@@ -81,7 +81,7 @@ def test_comparisons_select_switch_and_table():
 
 
 @pytest.mark.parametrize("lanes", [2, 3, 8, 24, 32, 70])
-def test_lanes_are_spread_picked_and_summed(lanes):
+def test_lanes_are_broadcast_picked_and_summed(lanes):
     gains = np.arange(1, lanes + 1)
     y = render(lambda x: [gains * x, dsp.sum(gains * x), (x * gains)[-1]])
     np.testing.assert_allclose(y, np.outer(MONO, [*gains, gains.sum(), lanes]), 1e-6)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import fatsimd
 from fatsimd import _native, exact
-from fatsimd.exact import execution
+from fatsimd.exact.base import execution
 from fatsimd.exact.gemv import real_gemv
 from fatsimd.tuning import first_use
 from rationals import (

@@ -39,7 +39,7 @@ def opencl():
 def cuda(monkeypatch):
     device = gpus.devices("cuda")[0]
     use_lt(monkeypatch, np.float32)
-    monkeypatch.setattr(substrates, "_cost", lambda job, substrate: {"int8": 1.0, "fp8": 2.5}[substrate])
+    monkeypatch.setattr(substrates, "_cost", lambda launcher, substrate: {"int8": 1.0, "fp8": 2.5}[substrate])
     return device
 
 
@@ -209,9 +209,9 @@ def test_the_widest_sums_have_moduli_that_fit_the_limbs(substrate):
 
 
 def test_the_target_takes_two_blocks_and_no_shape_breaks_the_limit():
-    assert blocks.plan(16, 1, 8192, 8192, 8192, 4 << 30) == blocks.Block(16, 1, 4096, 8192, 8192)
+    assert blocks.choose_block(16, 1, 8192, 8192, 8192, 4 << 30) == blocks.Block(16, 1, 4096, 8192, 8192)
     for shape in itertools.product([1, 10**6], *[[1, 1000, 4 * 10**6]] * 3):
-        block = blocks.plan(69, *shape, 32 << 20)
+        block = blocks.choose_block(69, *shape, 32 << 20)
         assert sum(block.buffers) <= 32 << 20 and block.planes * block.matrices < 2**16
 
 
@@ -326,7 +326,7 @@ def test_fp8_gives_way_to_int8_with_a_reason(cuda, fresh_cache, monkeypatch, fal
 @pytest.mark.parametrize(("cost", "chosen"), [(0.5, "fp8"), (1.5, "int8")])
 def test_the_faster_substrate_is_the_default_and_is_timed_once(cuda, fresh_cache, monkeypatch, cost, chosen):
     costs = {"int8": 1.0, "fp8": cost}
-    monkeypatch.setattr(substrates, "_cost", lambda job, substrate: costs.pop(substrate))
+    monkeypatch.setattr(substrates, "_cost", lambda launcher, substrate: costs.pop(substrate))
     assert [run([3.0], [2.0], backend="cuda")[1]["substrate"] for _ in range(2)] == [chosen] * 2
 
 

@@ -75,7 +75,7 @@ def test_a_stream_with_moving_parameters():
     assert {kernel["isa"] for kernel in device.receipt["kernels"]} == {device.receipt["backend"]} == {"cuda"}
 
 
-def test_the_past_of_what_is_steady_or_only_delayed():
+def test_delays_of_invariants_and_a_cycle_of_only_a_delay():
     def effect(x):
         level = dsp.param("level", [0.5, -2], -3, 3)
         return dsp.stack([dsp.delay(dsp.stack([level * 3, x, 4]), 5), dsp.convolve(level[0], np.ones(200))])

@@ -1,7 +1,7 @@
 """Discrete Fourier transforms in fixed point, with 124 bits."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd.core.checks import whole
 from fatsimd.core.machine import available_memory
-from fatsimd.exact.bilinear import as_pairs
-from fatsimd.exact.execution import results, run
-from fatsimd.exact.operands import Array, axes_of, choice, converted, float_type, operand, rounding_of
+from fatsimd.exact.base.bilinear import as_pairs
+from fatsimd.exact.base.execution import run
+from fatsimd.exact.base.operands import Array, axes_of, choice, converted, float_type, operand, rounding_of
 
 Norm = Literal["backward", "ortho", "forward"] | None
 
@@ -45,23 +45,17 @@ def _transform(
     rows = converted("x", values[..., :length], np.complex128).reshape(math.prod(batch), min(given, length))
     if given < length:
         rows = np.pad(rows, ((0, 0), (0, length - given)))
+    # The library divides by sqrt(length) this many times.
     roots = 1 if norm == "ortho" else 2 * (inverse != (norm == "forward"))
     dtype = np.result_type(float_type(values), np.complex64)
-    out = results(len(rows), 2 * length, rounding_of(dtype))
-    run(
-        "wide_fft",
-        out,
-        as_pairs(rows),
-        threads=threads,
-        shape=(length, inverse, roots),
-        rounding=rounding_of(dtype),
-    )
+    fields: dict[str, Any] = {"shape": (length, inverse, roots), "rounding": rounding_of(dtype)}
+    out = run("wide_fft", 2 * length, as_pairs(rows), threads=threads, **fields)
     return np.moveaxis(out.view(dtype).reshape(*batch, length), -1, along)
 
 
 def _require_room(length: int) -> None:
-    """Linux grants memory that it does not have and kills the process later, so ask it first."""
-    is_smooth = pow(2 * 3 * 5 * 7, length.bit_length(), length) == 0
+    """Linux overcommits memory, and would kill the process later instead of failing the allocation."""
+    is_smooth = pow(2 * 3 * 5 * 7, length.bit_length(), length) == 0  # it has no other prime factors
     needed = length * (72 if is_smooth else 332)
     if needed > 1 << 28 and needed > (available_memory() or needed):
         raise OutOfMemoryError(

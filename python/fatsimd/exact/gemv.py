@@ -7,9 +7,18 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError
-from fatsimd.exact.bilinear import as_complex, as_factors, as_pairs, integer_product
-from fatsimd.exact.execution import results, run
-from fatsimd.exact.operands import Array, converted, dense_rows, float_type, is_integer, operand, rounding_of
+from fatsimd.exact.base.bilinear import as_complex, as_factors, as_pairs, integer_product
+from fatsimd.exact.base.execution import run
+from fatsimd.exact.base.operands import (
+    Array,
+    broadcast_batches,
+    converted,
+    dense_rows,
+    float_type,
+    is_integer,
+    operand,
+    rounding_of,
+)
 
 
 def gemv(a: ArrayLike, x: ArrayLike, *, threads: int | None = None) -> Array:
@@ -18,12 +27,9 @@ def gemv(a: ArrayLike, x: ArrayLike, *, threads: int | None = None) -> Array:
     shapes = f"a and x have the shapes {matrices.shape} and {vectors.shape}"
     if matrices.ndim < 2 or vectors.shape[-1:] != matrices.shape[-1:]:
         raise ArgumentError(f"{shapes}; they must be [..., m, k] and [..., k]")
-    try:
-        batch = np.broadcast_shapes(matrices.shape[:-2], vectors.shape[:-1])
-    except ValueError:
-        raise ArgumentError(f"{shapes}, whose batches cannot be broadcast together") from None
+    batch = broadcast_batches(shapes, matrices.shape[:-2], vectors.shape[:-1])
 
-    # The last axes of the batch, if one matrix serves them all, become its block of vectors.
+    # The last axes of the batch along which the matrix does not vary become one block of vectors for it.
     m, k = matrices.shape[-2:]
     own = (1,) * (len(batch) + 2 - matrices.ndim) + matrices.shape[:-2]
     split = max((axis + 1 for axis, size in enumerate(own) if size != 1), default=0)
@@ -61,6 +67,5 @@ def real_gemv(
     else:
         a = a.reshape(problems, m * k)
     inputs = [a, x.reshape(problems, v * k)] + ([] if addends is None else [addends.reshape(problems, v * m)])
-    out = results(problems, v * m, rounding)
-    run("exact_gemv", out, *inputs, threads=threads, shape=(m, k, v, stride), rounding=rounding)
+    out = run("exact_gemv", v * m, *inputs, threads=threads, shape=(m, k, v, stride), rounding=rounding)
     return out.reshape((problems, v, m, 2) if rounding == "double-double" else (problems, v, m))

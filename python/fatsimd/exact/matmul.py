@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike
 from fatsimd import _native
 from fatsimd._errors import OutOfMemoryError
 from fatsimd.core.checks import thread_count
-from fatsimd.exact.bilinear import integer_product
-from fatsimd.exact.operands import (
+from fatsimd.exact.base.bilinear import integer_product
+from fatsimd.exact.base.operands import (
     Array,
     choice,
     converted,
@@ -24,7 +24,7 @@ from fatsimd.exact.operands import (
     operand,
     product_shape,
 )
-from fatsimd.exact.receipts import Record, is_recording, record
+from fatsimd.exact.base.receipts import Record, is_recording, record
 
 Accuracy = Literal["exact", "fp64", "double-double"]
 Substrate = Literal["int16", "int8", "fp8", "direct"]
@@ -65,13 +65,13 @@ def matmul(
         return product.matmul(a, b, backend, accuracy, substrate, on_cpu)
 
     left, right = operand("a", a), operand("b", b)
-    batch, own = product_shape(left, right, accuracy)
+    batch, matrix = product_shape(left, right, accuracy)
     left, right = left[None] if left.ndim == 1 else left, right[:, None] if right.ndim == 1 else right
     if is_integer(left, right):
         parts = [_of_integers(left, right, batch, options)]
     else:
         parts = _of_floats(left, right, batch, options)
-    results = tuple(part.reshape(batch + own)[()] for part in parts)
+    results = tuple(part.reshape(batch + matrix)[()] for part in parts)
     return results if accuracy == "double-double" else results[0]
 
 
@@ -113,7 +113,7 @@ def _multiply(
     """Fills `outs`, unless an integer does not fit."""
     if not outs[0].size:
         return True
-    for left, right, *results in _stacks(_readable(a), _readable(b), batch, outs):
+    for left, right, *results in _stacks(_in_library_type(a), _in_library_type(b), batch, outs):
         names = {"out_type": out_type, "accuracy": options.accuracy, "substrate": options.substrate}
         product = _native.Product(left, right, results[0], (*results, None)[1], options.threads, **names)
         fits = product.execute()
@@ -126,7 +126,7 @@ def _multiply(
     return True
 
 
-def _readable(x: Array) -> Array:
+def _in_library_type(x: Array) -> Array:
     if not x.dtype.isnative:
         return x.astype(x.dtype.newbyteorder("="))
     return x.view(np.uint8) if x.dtype.kind == "b" else x
@@ -140,17 +140,17 @@ def _stacks(a: Array, b: Array, batch: tuple[int, ...], outs: list[Array]) -> It
         return
     a, b = (np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b))
     split = len(batch) - 1
-    while split and _is_one_axis(a, split - 1, -2) and _is_one_axis(b, split - 1, -2):
+    while split and _can_merge_axes(a, split - 1, -2) and _can_merge_axes(b, split - 1, -2):
         split -= 1
     count = math.prod(batch[split:])
     for index in np.ndindex(batch[:split]):
         left, right, *results = (x[index].reshape(count, *x.shape[-2:]) for x in (a, b, *outs))
-        if count > 1 and not right.strides[0] and _is_one_axis(left, 0, -1):
+        if count > 1 and not right.strides[0] and _can_merge_axes(left, 0, -1):
             left, right = left.reshape(1, count * a.shape[-2], a.shape[-1]), right[:1]
         yield [left, right, *results]
 
 
-def _is_one_axis(x: Array, first: int, last: int) -> bool:
+def _can_merge_axes(x: Array, first: int, last: int) -> bool:
     axes = [axis for axis in zip(x.shape[first:last], x.strides[first:last], strict=True) if axis[0] != 1]
     return all(outer == size * inner for (_, outer), (size, inner) in itertools.pairwise(axes))
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
-from fatsimd.exact.bilinear import as_factors, as_pairs, integer_product
-from fatsimd.exact.execution import results, run
-from fatsimd.exact.operands import Array, converted, float_type, is_integer, operand, rounding_of
+from fatsimd.exact.base.bilinear import as_factors, as_pairs, integer_product
+from fatsimd.exact.base.execution import run
+from fatsimd.exact.base.operands import Array, converted, float_type, is_integer, operand, rounding_of
 
 
 def spmv(csr: Any, x: ArrayLike, *, threads: int | None = None) -> Array:
@@ -35,27 +35,23 @@ def spmm(csr: Any, x: ArrayLike, *, threads: int | None = None) -> Array:
     dtype = float_type(values, dense)
     rounding, (k, v) = rounding_of(dtype), dense.shape
     if values.dtype.kind == "c":
-        # A stored value becomes two, over two rows of x. Twice an index must not wrap into range.
+        # Each stored value becomes two real ones, and each row of x two rows. A product with no columns first
+        # has the library check the indices, since doubling could wrap a bad one into range.
         _real(np.empty(len(values)), indices, starts, np.empty((k, 0)), rounding, threads)
-        indices, starts = (
-            (2 * indices.astype(np.int64)[:, None] + [0, 1]).ravel(),
-            2 * starts.astype(np.int64),
-        )
+        indices = (2 * indices.astype(np.int64)[:, None] + [0, 1]).ravel()
+        starts = 2 * starts.astype(np.int64)
         values = as_pairs(converted("the matrix", values, np.complex128))
         factors = as_factors(converted("x", dense, np.complex128).T)
         dense = factors.reshape(2 * v, 2 * k).T
     else:
         values = converted("the matrix", values, np.float64)
-        dense = (
-            as_pairs(converted("x", dense, np.complex128))
-            if dtype.kind == "c"
-            else converted("x", dense, np.float64)
-        )
+        dense = converted("x", dense, np.result_type(dtype, np.float64))
+        dense = as_pairs(dense) if dtype.kind == "c" else dense
     return _real(values, indices, starts, dense, rounding, threads).view(dtype)
 
 
 def _arrays_of(csr: Any) -> tuple[Array, Array, Array]:
-    """The library checks the indices' values."""
+    """Its data, indices and indptr. Only their types and shapes are checked; the library checks the rest."""
     if getattr(csr, "format", None) != "csr" or len(csr.shape) != 2:
         raise UnsupportedError(
             f"the matrix is of type {type(csr).__name__}; it must be a two-dimensional CSR matrix, "
@@ -74,7 +70,7 @@ def _arrays_of(csr: Any) -> tuple[Array, Array, Array]:
             f"the matrix's indices and indptr are {indices.dtype} and {starts.dtype}, not integers"
         )
     index = np.int32 if indices.dtype == starts.dtype == np.int32 else np.int64
-    used = slice(max(int(starts[-1]), 0))  # SciPy may keep spare room behind
+    used = slice(max(int(starts[-1]), 0))  # SciPy's arrays may have unused room at the end
     return values[used], indices[used].astype(index, copy=False), starts.astype(index, copy=False)
 
 
@@ -82,10 +78,6 @@ def _real(
     values: Array, indices: Array, starts: Array, x: Array, rounding: str, threads: int | None
 ) -> Array:
     m, (k, v) = len(starts) - 1, x.shape
-    out, inputs = (
-        results(1, m * v, rounding),
-        (each.reshape(1, each.size) for each in (values, indices, starts, x)),
-    )
-    fields = {"shape": (m, k, v, len(values)), "format": f"i{8 * indices.itemsize}", "rounding": rounding}
-    run("exact_spmm", out, *inputs, threads=threads, **fields)
-    return out.reshape(m, v)
+    inputs = (each.reshape(1, each.size) for each in (values, indices, starts, x))
+    fields: dict[str, Any] = {"shape": (m, k, v, len(values)), "format": f"i{8 * indices.itemsize}"}
+    return run("exact_spmm", m * v, *inputs, threads=threads, rounding=rounding, **fields).reshape(m, v)

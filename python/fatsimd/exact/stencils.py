@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
-from fatsimd.exact.bilinear import as_complex, integer_product
-from fatsimd.exact.execution import results, run
-from fatsimd.exact.operands import Array, choice, converted, float_type, is_integer, operand, rounding_of
+from fatsimd.exact.base.bilinear import as_complex, integer_product
+from fatsimd.exact.base.execution import run
+from fatsimd.exact.base.operands import Array, choice, converted, float_type, is_integer, operand, rounding_of
 
 Boundary = Literal["reflect", "constant", "nearest", "mirror", "wrap"]
 
@@ -30,11 +30,8 @@ def stencil(
 
     The coefficients have the grid's dimensions, and may extend along its last three. Complex ones are
     not conjugated."""
-    values, weights, fill = (
-        operand("grid", grid),
-        operand("coefficients", coefficients),
-        operand("cval", cval),
-    )
+    values, weights = operand("grid", grid), operand("coefficients", coefficients)
+    fill = operand("cval", cval)
     choice("mode", mode, ("reflect", "constant", "nearest", "mirror", "wrap"))
     if weights.ndim != values.ndim or not weights.size:
         raise ArgumentError(
@@ -56,17 +53,8 @@ def stencil(
         inputs += [
             np.broadcast_to(each.ravel(), (problems, each.size)) for each in (w, fills) if each is not None
         ]
-        out = results(problems, count, rounding)
-        run(
-            "exact_stencil",
-            out,
-            *inputs,
-            threads=threads,
-            shape=(len(x), *sizes),
-            format=mode,
-            rounding=rounding,
-        )
-        return out.reshape(shape)
+        fields: dict[str, Any] = {"shape": (len(x), *sizes), "format": mode, "rounding": rounding}
+        return run("exact_stencil", count, *inputs, threads=threads, **fields).reshape(shape)
 
     if mode != "constant":
         return _any_type(kernel, values, weights)
@@ -82,9 +70,8 @@ def _with_integer_fill(values: Array, fill: Array) -> Array:
     if not is_integer(fill) and not float(fill).is_integer():
         raise ArgumentError(f"cval is {fill}, but the arrays hold integers; give a whole number, or floats")
     whole = np.asarray(int(fill))
-    common = (
-        np.int64 if np.can_cast(values.dtype, np.int64) and np.can_cast(whole.dtype, np.int64) else object
-    )
+    fits = np.can_cast(values.dtype, np.int64) and np.can_cast(whole.dtype, np.int64)
+    common = np.int64 if fits else object
     return np.append(values.astype(common), whole.astype(common))
 
 
@@ -102,17 +89,8 @@ def convolve(
     first, count = {"full": (0, n + m - 1), "same": ((m - 1) // 2, n), "valid": (m - 1, n - m + 1)}[mode]
 
     def kernel(a: Array, b: Array, rounding: str) -> Array:
-        out, shape = results(1, count, rounding), (len(a), n, m, first, count)
-        run(
-            "exact_convolve",
-            out,
-            a.reshape(1, -1),
-            b.reshape(1, -1),
-            threads=threads,
-            shape=shape,
-            rounding=rounding,
-        )
-        return out.reshape(count)
+        inputs, shape = (a.reshape(1, -1), b.reshape(1, -1)), (len(a), n, m, first, count)
+        return run("exact_convolve", count, *inputs, threads=threads, shape=shape, rounding=rounding).ravel()
 
     return _any_type(kernel, long, short)
 

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
-from fatsimd.exact.bilinear import as_complex, as_factors, as_pairs, integer_product, narrowed
-from fatsimd.exact.execution import results, run
-from fatsimd.exact.operands import (
+from fatsimd.exact.base.bilinear import as_complex, as_factors, as_pairs, integer_product, narrowed
+from fatsimd.exact.base.execution import run
+from fatsimd.exact.base.operands import (
     Array,
     axes_of,
     choice,
@@ -91,7 +91,7 @@ def _check_method(method: str, *arrays: Array) -> None:
 
 
 def _as_rows(values: Array, axis: Axis, keepdims: bool) -> tuple[Array, list[int]]:
-    """[results, terms], and the results' shape. The terms' order is C's, which Kahan's sum depends on."""
+    """[results, terms], and the results' shape. The terms are in C order, which Kahan's sum depends on."""
     axes = sorted(axes_of(axis, values.ndim))
     kept = [each for each in range(values.ndim) if each not in axes]
     sizes = (math.prod(values.shape[each] for each in some) for some in (kept, axes))
@@ -102,11 +102,11 @@ def _as_rows(values: Array, axis: Axis, keepdims: bool) -> tuple[Array, list[int
 
 
 def _reduce(name: str, threads: int | None, *rows: Array) -> Array:
-    format = rounding_of(rows[0].dtype)
-    out, native = results(len(rows[0]), 1, format), rows[0].dtype.newbyteorder("=")
+    format, native = rounding_of(rows[0].dtype), rows[0].dtype.newbyteorder("=")
     inputs = (each.astype(native, copy=False) for each in rows)
-    run(name, out, *inputs, threads=threads, shape=rows[0].shape[1:], format=format, rounding=format)
-    return out[:, 0]
+    return run(name, 1, *inputs, threads=threads, shape=rows[0].shape[1:], format=format, rounding=format)[
+        :, 0
+    ]
 
 
 def _integer_sums(rows: Array, threads: int | None) -> Array:

@@ -46,26 +46,18 @@ def examine(
             continue
         described = {device: _describe(device) for device in found}
         report["devices"] += described.values()
-        sound = [device for device, record in described.items() if not record["faults"]]
-        real = [device for device in sound if not device.traits.is_cpu]
-        chosen = size or ("full" if real else "small")
-        for suite, part in ((suite, part) for part in parts for suite in suites if sound):
+        working = [device for device, record in described.items() if not record["faults"]]
+        gpus = [device for device in working if not device.traits.is_cpu]
+        chosen = size or ("full" if gpus else "small")
+        for suite, part in ((suite, part) for part in parts for suite in suites if working):
             progress(f"{api}: {part} {suite}")
-            for result in _results(suite, part, real or sound if part == "bench" else sound, chosen):
+            for result in _results(suite, part, gpus or working if part == "bench" else working, chosen):
                 if isinstance(result, Check):
                     report["checks"].append(result._asdict())
                     continue
-                met = (
-                    result.ratio.estimate >= result.target
-                    if result.target and real and chosen == "full"
-                    else None
-                )
-                figure = {
-                    "ratio": dataclasses.asdict(result.ratio),
-                    "size": chosen,
-                    "on_gpu": bool(real),
-                    "met": met,
-                }
-                report["figures"].append(result._asdict() | figure)
+                judged = result.target and gpus and chosen == "full"
+                figure = {"ratio": dataclasses.asdict(result.ratio), "size": chosen, "on_gpu": bool(gpus)}
+                met = result.ratio.estimate >= (result.target or 0) if judged else None
+                report["figures"].append(result._asdict() | figure | {"met": met})
     faults = [*(each["faults"] for each in report["devices"]), *(each["fault"] for each in report["checks"])]
     return report | {"ok": bool(report["devices"]) and not any(faults)}

@@ -10,7 +10,7 @@ from fatsimd import dsp
 from fatsimd.core.machine import require_memory
 from fatsimd.devtools.examples import channel_strip, convolution, filter_bank, reverb, synthesizer
 from fatsimd.devtools.gpu.programs import PROGRAMS
-from fatsimd.devtools.gpu.results import Check, Figure, Size, race
+from fatsimd.devtools.gpu.results import Check, Figure, Size, speedup
 from fatsimd.dsp.gpu import dispatch, offload
 from fatsimd.dsp.gpu.workers import Worker
 from fatsimd.dsp.ir import Floats
@@ -49,13 +49,11 @@ def _rendered(batch: ClipBatch, devices: list[Device]) -> list[Floats]:
 
 
 def _difference(got: list[Floats], expected: Any) -> str | None:
-    for number, (ours, theirs) in enumerate(zip(got, expected, strict=True)):
-        theirs = theirs.reshape(ours.shape)
-        for frame, channel in np.argwhere(ours.view(np.uint32) != theirs.view(np.uint32))[:1]:
-            values = (float(each[frame, channel]) for each in (ours, theirs))
-            return f"clip {number}, frame {frame}, channel {channel} is " + " and not ".join(
-                map(repr, values)
-            )
+    for number, (candidate, baseline) in enumerate(zip(got, expected, strict=True)):
+        baseline = baseline.reshape(candidate.shape)
+        for frame, channel in np.argwhere(candidate.view(np.uint32) != baseline.view(np.uint32))[:1]:
+            found, wanted = float(candidate[frame, channel]), float(baseline[frame, channel])
+            return f"clip {number}, frame {frame}, channel {channel} is {found!r} and not {wanted!r}"
     return None
 
 
@@ -90,23 +88,23 @@ def verify(devices: list[Device], size: Size) -> Iterator[Check]:
         yield check_effect("reverb", devices, size)
 
 
-def _race(
+def _compare(
     name: str, effect: Any, clips: Floats, devices: list[Device], size: Size, target: float | None
 ) -> Iterator[Check | Figure]:
     """From an array to a new array, with every copy and transfer."""
     program, results = dsp.compile(effect, channels=2, backend="vm"), dict[str, Any]()
 
-    def ours() -> None:
-        results["ours"] = _rendered(make_batch(program._executable(2), clips, 0, None), devices)
+    def candidate() -> None:
+        results["candidate"] = _rendered(make_batch(program._executable(2), clips, 0, None), devices)
 
-    def theirs() -> None:
-        results["theirs"] = program.render_batch(clips, threads=1).audio
+    def baseline() -> None:
+        results["baseline"] = program.render_batch(clips, threads=1).audio
 
-    yield Figure(name, _labels(devices), "one CPU core", race(ours, theirs, size), target)
-    yield Check(name, _labels(devices), _difference(results["ours"], results["theirs"]))
+    yield Figure(name, _labels(devices), "one CPU core", speedup(candidate, baseline, size), target)
+    yield Check(name, _labels(devices), _difference(results["candidate"], results["baseline"]))
 
 
-def _race_kernels(name: str, clips: Floats, device: Device, size: Size) -> Figure:
+def _compare_kernels(name: str, clips: Floats, device: Device, size: Size) -> Figure:
     """Shows how much of the time the transfers and the host's copies take."""
     program = dsp.compile(reverb.effect, channels=2, backend="vm")
     batch = make_batch(program._executable(2), clips, 0, None)
@@ -115,7 +113,9 @@ def _race_kernels(name: str, clips: Floats, device: Device, size: Size) -> Figur
     worker.tune(dispatch.parameter_rows(batch, range(len(clips))))
     worker.staging(len(clips), worker.frames)[0][:] = clips[:, : worker.frames]
     worker.advance(len(clips), 0, worker.frames)
-    ratio = race(lambda: worker.compute(clips.shape[1]), lambda: program.render_batch(clips, threads=1), size)
+    ratio = speedup(
+        lambda: worker.compute(clips.shape[1]), lambda: program.render_batch(clips, threads=1), size
+    )
     return Figure(f"{name}, kernels only", device.label, "one CPU core", ratio)
 
 
@@ -123,7 +123,7 @@ def bench(devices: list[Device], size: Size) -> Iterator[Check | Figure]:
     count, frames = _REVERBS[size]
     require_memory("the batch of reverbs", 4 * 8 * count * frames)
     name, clips = f"dsp: {count:,} reverbs", _noise(count, frames, 2)
-    yield from _race(name, reverb.effect, clips, devices, size, REVERB_TARGET)
-    yield _race_kernels(name, clips, devices[0], size)
+    yield from _compare(name, reverb.effect, clips, devices, size, REVERB_TARGET)
+    yield _compare_kernels(name, clips, devices[0], size)
     name = f"dsp: {_CONVOLVED[size] // 48_000} s convolved with 2 s"
-    yield from _race(name, convolution.effect, _noise(1, _CONVOLVED[size], 2), devices[:1], size, None)
+    yield from _compare(name, convolution.effect, _noise(1, _CONVOLVED[size], 2), devices[:1], size, None)

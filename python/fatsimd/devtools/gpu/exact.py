@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from fatsimd import exact
-from fatsimd.devtools.gpu.results import Check, Figure, Size, race
+from fatsimd.devtools.gpu.results import Check, Figure, Size, speedup
+from fatsimd.exact.base.operands import Array
 from fatsimd.exact.gpu import product
-from fatsimd.exact.gpu.job import on_cuda
 from fatsimd.exact.gpu.kernels import LONGEST_CHUNK
-from fatsimd.exact.operands import Array
+from fatsimd.exact.gpu.launcher import on_cuda
 from fatsimd.gpu.device import Device
 
 DGEMM_TARGET = 0.7
@@ -62,13 +62,13 @@ def verify(devices: list[Device], size: Size) -> Iterator[Check]:
         for substrate, label in _substrates(device).items():
             faults = [
                 f"{name}: {fault}"
-                for (name, a, b, accuracy), theirs in zip(cases, expected, strict=True)
-                if (fault := _difference(product.on_device(device, a, b, accuracy, substrate), theirs))
+                for (name, a, b, accuracy), baseline in zip(cases, expected, strict=True)
+                if (fault := _difference(product.on_device(device, a, b, accuracy, substrate), baseline))
             ]
             yield Check(f"exact: {len(cases)} products on {label}", device.label, "; ".join(faults) or None)
 
 
-def _races(
+def _comparisons(
     device: Device, size: Size, place: Callable[[Array], Any], fetch: Callable[[Any], Array], against: str
 ) -> Iterator[Check | Figure]:
     n = _TIMED[size] if device.api == "cuda" else min(_TIMED[size], _MOST_WITH_OPENCL)
@@ -83,11 +83,13 @@ def _races(
     dgemm()
     for accuracy, substrate in runs:
         name = f"exact: {accuracy}, n = {n:,}" + (f", on {labels[substrate]}" if substrate else "")
-        ours = functools.partial(product.on_device, device, left, right, accuracy, substrate)
+        candidate = functools.partial(product.on_device, device, left, right, accuracy, substrate)
         target = DGEMM_TARGET if (device.api, accuracy, substrate) == ("cuda", "fp64", None) else None
-        yield Figure(name, device.label, against, race(ours, dgemm, size), target)
+        yield Figure(name, device.label, against, speedup(candidate, dgemm, size), target)
         yield Check(
-            name, device.label, _difference(fetch(ours()[rows]), exact.matmul(a[rows], b, accuracy=accuracy))
+            name,
+            device.label,
+            _difference(fetch(candidate()[rows]), exact.matmul(a[rows], b, accuracy=accuracy)),
         )
 
 
@@ -96,6 +98,6 @@ def bench(devices: list[Device], size: Size) -> Iterator[Check | Figure]:
     device = devices[0]
     if device.api == "cuda":
         with on_cuda(device.index) as cupy:
-            yield from _races(device, size, cupy.asarray, lambda x: x.get(), "cuBLAS DGEMM")
+            yield from _comparisons(device, size, cupy.asarray, lambda x: x.get(), "cuBLAS DGEMM")
     elif device.traits.float64:
-        yield from _races(device, size, np.asarray, np.ascontiguousarray, "NumPy's DGEMM on the CPU")
+        yield from _comparisons(device, size, np.asarray, np.ascontiguousarray, "NumPy's DGEMM on the CPU")

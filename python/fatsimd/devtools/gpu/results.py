@@ -8,7 +8,7 @@ from fatsimd.core.statistics import Interval, ratio_interval
 
 Size = Literal["small", "full"]
 
-_TURNS = {"small": 3, "full": 5}
+_ROUNDS = {"small": 3, "full": 5}
 
 
 class Check(NamedTuple):
@@ -25,12 +25,12 @@ class Figure(NamedTuple):
     target: float | None = None  # for a GPU at the full size
 
 
-def race(ours: Callable[[], object], theirs: Callable[[], object], size: Size) -> Interval:
-    """How many times faster ours is, from runs in turns. Ours first runs once, to compile and to tune."""
-    ours()
+def speedup(candidate: Callable[[], object], baseline: Callable[[], object], size: Size) -> Interval:
+    """How many times faster the candidate is, from alternating runs. A warm-up compiles and tunes."""
+    candidate()
     seconds: tuple[list[float], list[float]] = [], []
-    for _ in range(_TURNS[size]):
-        for run, timings in zip((theirs, ours), seconds, strict=True):
+    for _ in range(_ROUNDS[size]):
+        for run, timings in zip((baseline, candidate), seconds, strict=True):
             start = time.perf_counter()
             run()
             timings.append(time.perf_counter() - start)

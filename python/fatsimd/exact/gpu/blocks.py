@@ -28,30 +28,32 @@ class Block:
         return line * self.rows, line * self.columns, 4 * self.planes * self.elements, 4 * self.elements
 
 
-def _part(total: int, most: int, step: int) -> int:
-    """Of the fewest equal parts, so that the last is not mostly padding."""
+def _even_part(total: int, most: int, step: int) -> int:
+    """Splits `total` evenly into parts of up to `most`, so that the last is not mostly padding.
+    Returns their size, rounded up to a multiple of `step`."""
     parts = -(-total // most)
     return -(-total // (parts * step)) * step
 
 
-def plan(planes: int, matrices: int, m: int, k: int, n: int, limit: int) -> Block:
-    """B's residues are kept while the rows go by, so rows are given up before columns are."""
+def choose_block(planes: int, matrices: int, m: int, k: int, n: int, limit: int) -> Block:
+    """The largest block that fits `limit` bytes. B's residues are reused for every block of rows, so the
+    rows shrink before the columns do."""
     block = Block(
         planes,
-        _part(matrices, _MOST_PRODUCTS // planes, 1),
-        _part(m, m, TILE),
-        _part(n, n, TILE),
-        _part(k, LONGEST_CHUNK, SPAN),
+        _even_part(matrices, _MOST_PRODUCTS // planes, 1),
+        _even_part(m, m, TILE),
+        _even_part(n, n, TILE),
+        _even_part(k, LONGEST_CHUNK, SPAN),
     )
     while sum(block.buffers) > limit:
         if block.matrices > 1:
-            block = replace(block, matrices=_part(matrices, block.matrices // 2, 1))
+            block = replace(block, matrices=_even_part(matrices, block.matrices // 2, 1))
         elif block.terms > max(16 * block.columns, 16 * block.rows, SPAN):
-            block = replace(block, terms=_part(k, block.terms // 2, SPAN))
+            block = replace(block, terms=_even_part(k, block.terms // 2, SPAN))
         elif block.rows > max(block.columns // 4, TILE):
-            block = replace(block, rows=_part(m, block.rows // 2, TILE))
+            block = replace(block, rows=_even_part(m, block.rows // 2, TILE))
         elif block.columns > TILE:
-            block = replace(block, columns=_part(n, block.columns // 2, TILE))
+            block = replace(block, columns=_even_part(n, block.columns // 2, TILE))
         else:
             break
     return block

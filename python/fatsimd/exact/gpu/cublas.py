@@ -29,7 +29,7 @@ def version() -> int:
 
 
 def int8_products(block: Block, a: Buffer, b: Buffer, sums: Buffer, continues: bool) -> None:
-    """On the current device and stream, as the next."""
+    """Like `fp8_products`, it runs on the current device and stream."""
     cublas, handle = cupy.cuda.cublas, cupy.cuda.get_cublas_handle()
     m, n, k = block.rows, block.columns, block.terms
     alpha, beta = np.array(1, np.int32), np.array(continues, np.int32)

@@ -5,7 +5,7 @@
 FUNCTION int line_in_tile(int32_t type) { return type & ACROSS ? IN_GROUP % TILE : IN_GROUP / TILE; }
 FUNCTION int slot_in_line(int32_t type) { return type & ACROSS ? IN_GROUP / TILE : IN_GROUP % TILE; }
 
-struct survey {
+struct line_stats {
     uint64_t sum;   /* of the biased exponents, and later of the squares */
     int32_t count;  /* of the nonzero terms, and later of the lost ones */
     int32_t top;    /* every term is below 2^top */
@@ -13,13 +13,13 @@ struct survey {
     int32_t kind;
 };
 
-FUNCTION struct survey empty_survey(void) {
-    const struct survey empty = {0, 0, -NOT_FINITE, NOT_FINITE, FINITE};
+FUNCTION struct line_stats empty_stats(void) {
+    const struct line_stats empty = {0, 0, -NOT_FINITE, NOT_FINITE, FINITE};
     return empty;
 }
 
-FUNCTION struct survey merged(IN_SHARED const struct survey *slots) {
-    struct survey all = empty_survey();
+FUNCTION struct line_stats merged(IN_SHARED const struct line_stats *slots) {
+    struct line_stats all = empty_stats();
     for (int i = 0; i < TILE; i++) {
         all.sum += slots[i].sum;
         all.count += slots[i].count;
@@ -35,7 +35,7 @@ FUNCTION int lowest_bit_of(struct term x) {
     return x.exponent + 63 - leading_zeros64(x.mantissa & (0 - x.mantissa));
 }
 
-FUNCTION int unit_for(struct survey found, int32_t mode) {
+FUNCTION int unit_for(struct line_stats found, int32_t mode) {
     int mean = 0; /* a bit at a time, since a GPU has no instruction that divides */
     for (int bit = 1024; bit; bit /= 2)
         mean += (uint64_t)(mean + bit) * (uint32_t)found.count <= found.sum ? bit : 0;
@@ -47,7 +47,8 @@ FUNCTION int unit_for(struct survey found, int32_t mode) {
     return mode == INTEGERS ? 0 : finest;
 }
 
-/* Whether it is not whole, and has fewer units than the double with these bits. */
+/* Whether a term counts as lost: it is no multiple of 2^unit, and its magnitude in those units is below the
+ * double whose bits are `least_kept`. */
 FUNCTION int is_lost(struct term x, int unit, uint64_t least_kept) {
     const uint64_t fraction = x.mantissa << leading_zeros64(x.mantissa) << 1 >> 12;
     return lowest_bit_of(x) < unit &&
@@ -55,13 +56,13 @@ FUNCTION int is_lost(struct term x, int unit, uint64_t least_kept) {
 }
 
 KERNEL scan(OPERAND(x), int32_t count, int32_t mode, double least_kept, GLOBAL struct line *lines) {
-    SHARED struct survey first_pass[TILE * TILE], second_pass[TILE * TILE];
-    const struct operand x = GATHERED(x);
+    SHARED struct line_stats first_pass[TILE * TILE], second_pass[TILE * TILE];
+    const struct operand x = AS_STRUCT(x);
     const int slot = slot_in_line(x.type), slots = line_in_tile(x.type) * TILE;
     const int32_t number = GROUP * TILE + line_in_tile(x.type), at = number < count ? number : -1;
     uint64_t raw[RUN];
 
-    struct survey found = empty_survey();
+    struct line_stats found = empty_stats();
     for (int32_t term = slot; term < x.terms; term += SPAN) {
         fetch(x, at, term, TILE, raw);
         UNROLLED
@@ -79,10 +80,10 @@ KERNEL scan(OPERAND(x), int32_t count, int32_t mode, double least_kept, GLOBAL s
     }
     first_pass[slots + slot] = found;
     BARRIER();
-    const struct survey all = merged(first_pass + slots);
+    const struct line_stats all = merged(first_pass + slots);
     const int scales = all.count && all.kind == FINITE, unit = scales ? unit_for(all, mode) : 0;
 
-    found = empty_survey();
+    found = empty_stats();
     for (int32_t term = slot; scales && term < x.terms; term += SPAN) {
         fetch(x, at, term, TILE, raw);
         UNROLLED
@@ -106,7 +107,7 @@ KERNEL scan(OPERAND(x), int32_t count, int32_t mode, double least_kept, GLOBAL s
 }
 
 /* A scaled integer is cut into pieces, each with its sign. */
-FUNCTION void cut(struct term x, int unit, int32_t *pieces) {
+FUNCTION void split_into_pieces(struct term x, int unit, int32_t *pieces) {
     x = in_whole_units(x, unit);
     const struct wide value = widened(x.mantissa, x.exponent - unit);
     UNROLLED
@@ -142,7 +143,7 @@ FUNCTION void store_fp8(const int32_t *residues, GLOBAL const struct modulus *mo
     to[2 * plane] = thirds;
 }
 
-/* A group reads TILE lines of SPAN terms once, turns them in shared memory, and writes them modulo every
+/* A group reads TILE lines of SPAN terms once, transposes them in shared memory, and writes them modulo every
  * modulus as [plane][matrix][line][term], padded with zeros. An item stores 8 bytes, and a line's items 128.
  *
  * The fractional part of integer / modulus is a sum of piece * fraction that wraps at 2^32. Its error is
@@ -153,7 +154,7 @@ KERNEL decompose(OPERAND(x), GLOBAL const struct line *RESTRICT lines, int32_t f
                  GLOBAL uint64_t *RESTRICT planes, int64_t plane) {
     enum { PITCH = TILE * (RUN + 1) + 1 }; /* odd steps spread both directions over the banks */
     SHARED uint64_t tile[TILE * PITCH];
-    const struct operand x = GATHERED(x);
+    const struct operand x = AS_STRUCT(x);
     const uint32_t spans = chunk / SPAN, span = GROUP % spans, top = GROUP / spans * TILE;
     const int32_t matrix = first_matrix + top / block_lines, line = first_line + top % block_lines;
 
@@ -174,7 +175,7 @@ KERNEL decompose(OPERAND(x), GLOBAL const struct line *RESTRICT lines, int32_t f
     UNROLLED
         for (int i = 0; i < RUN; i++) {
             const uint64_t bits = scaling->width ? tile[own * PITCH + run * (RUN + 1) + i] : 0;
-            cut(unpack(bits, x.type), scaling->unit, pieces[i]);
+            split_into_pieces(unpack(bits, x.type), scaling->unit, pieces[i]);
         }
 
     GLOBAL uint64_t *to = planes + ((int64_t)(top + own) * spans + span) * TILE + run;

@@ -8,11 +8,12 @@ import numpy as np
 
 from fatsimd.gpu.device import Device, Kernel, NoDeviceError
 
-TILE = 16  # the lines of a group, to which blocks are padded. cuBLAS's tensor-core kernels need that too
-RUN = 8  # the terms of an item
-SPAN = TILE * RUN  # the terms of a group, to which chunks are padded
-GROUP = TILE * TILE
-LANES = 32  # the items of a group of `redo`
+# A line is a row of A or a column of B, and its terms are its elements.
+TILE = 16  # the lines of a work-group. Blocks are padded to it, which cuBLAS's tensor cores need too
+RUN = 8  # the terms that a work-item loads at once
+SPAN = TILE * RUN  # the terms of a line that a work-group loads at once. Chunks are padded to it
+GROUP = TILE * TILE  # the size of a work-group
+LANES = 32  # the same for the kernel `redo`
 NORM_BITS = 15
 PIECE_BITS, PIECES = 19, 5  # of a scaled integer, which has at most 88 bits
 LIMBS = 7  # of 32 bits, for the moduli's product
@@ -42,8 +43,8 @@ class Type(enum.IntEnum):
     COMPLEX = 1 << 7
     IN_PAIRS = 1 << 8  # the product is complex
     IS_B = 1 << 9
-    ROTATED = 1 << 10  # both of the last two
-    ACROSS = 1 << 11  # its lines lie closer together than its terms
+    ROTATED = 1 << 10  # B in a complex product: each column is two lines, for the real and imaginary result
+    ACROSS = 1 << 11  # in memory, neighbouring lines lie closer together than neighbouring terms
 
 
 @functools.cache

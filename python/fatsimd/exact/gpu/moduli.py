@@ -10,7 +10,7 @@ from fatsimd.exact.gpu.kernels import LIMBS, PIECE_BITS, PIECES, SHARE_BITS
 
 PRODUCTS = {"int8": 1, "fp8": 3}  # for each modulus
 
-# Those that are coprime with all before them are taken. libsimd/kernels/exact/ozaki/e4m3.h explains fp8's.
+# A candidate is taken if it is coprime with all before it. libsimd/kernels/exact/ozaki/e4m3.h explains fp8's.
 _CANDIDATES = {"int8": range(256, 1, -1), "fp8": (1089, 1024, 961, 841, 625, 529, *range(511, 1, -1))}
 _ROW_WORDS = 20  # struct modulus, with its padding
 
@@ -43,7 +43,8 @@ def _limbs(value: int) -> list[int]:
 
 @functools.cache
 def table(moduli: tuple[int, ...]) -> NDArray[np.uint32]:
-    """A struct modulus for each. One more has their product as its basis, and its limbs' count as value."""
+    """A `struct modulus` for each modulus, and an extra row. That row's `basis` is the product of all moduli,
+    and its `value` is the number of limbs which that product needs."""
     product, rows = math.prod(moduli), np.zeros((len(moduli) + 1, _ROW_WORDS), np.int64)
     for row, modulus in zip(rows, moduli, strict=False):
         inverse = pow(product // modulus, -1, modulus)

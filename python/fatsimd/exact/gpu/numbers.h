@@ -27,7 +27,7 @@ struct operand {
 #define OPERAND(x)                                                                                           \
     GLOBAL const uint8_t *RESTRICT x##_data, GLOBAL const int64_t *RESTRICT x##_starts, int64_t x##_stride,  \
         int32_t x##_type, int32_t x##_lines, int32_t x##_terms
-#define GATHERED(x) {x##_data, x##_starts, x##_stride, x##_type, x##_lines, x##_terms}
+#define AS_STRUCT(x) {x##_data, x##_starts, x##_stride, x##_type, x##_lines, x##_terms}
 
 #define LOAD_RUN(element)                                                                                    \
     UNROLLED                                                                                                 \
@@ -35,8 +35,9 @@ struct operand {
             raw[i] = term + i * step < end ? *(GLOBAL const element *)(x.data + at + i * jump) : 0;          \
         }
 
-/* RUN terms, an even step apart, whose loads are in flight together. What lies beyond the line, or in the
- * line -1, is zero. A complex product is a real one, as in libsimd/kernels/exact/ozaki/operand.h. */
+/* Loads RUN terms that are `step` apart, with all loads in flight together. `step` must be even. Terms beyond
+ * the line's end, and those of line -1, are zero. A complex product is read as a real one, as in
+ * libsimd/kernels/exact/ozaki/operand.h. */
 FUNCTION void fetch(struct operand x, int32_t line, int32_t term, int step, uint64_t *raw) {
     const int size = x.type & BYTES, pairs = (x.type & IN_PAIRS) != 0;
     const int imaginary = pairs & (term ^ (x.type & ROTATED ? line : 0));

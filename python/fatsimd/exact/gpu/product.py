@@ -11,40 +11,40 @@ import numpy as np
 from fatsimd import _native, gpu
 from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd.core.events import emit
+from fatsimd.exact.base.operands import float_type, is_cupy, is_integer, operand, product_shape
+from fatsimd.exact.base.receipts import is_recording, record
 from fatsimd.exact.gpu import moduli, pipeline, substrates
-from fatsimd.exact.gpu.job import Job, job_on, on_cuda
 from fatsimd.exact.gpu.kernels import MOST_TERMS, Mode
-from fatsimd.exact.operands import float_type, is_cupy, is_integer, operand, product_shape
-from fatsimd.exact.receipts import is_recording, record
+from fatsimd.exact.gpu.launcher import Launcher, launcher_on, on_cuda
 from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
 
 _MOST_LINES = 1 << 30
 
 
 class _NotCovered(Exception):
-    """No device could do it, so it is no failure of this one."""
+    """The GPU code does not cover this product. That is no DeviceError: even a named back end falls back."""
 
 
 def matmul(
     a: Any, b: Any, backend: str | None, accuracy: str, substrate: str | None, on_cpu: Callable[..., Any]
 ) -> Any:
-    """The result lies where the operands do."""
+    """If an operand is a CuPy array, the result is one too, on the same device."""
     a, b = _checked("a", a), _checked("b", b)
     product_shape(a, b, accuracy)
-    homes = {x.device.id for x in (a, b) if is_cupy(x)}
-    if len(homes) > 1:
+    owners = {x.device.id for x in (a, b) if is_cupy(x)}
+    if len(owners) > 1:
         raise ArgumentError(
             f"a is on cuda:{a.device.id} and b on cuda:{b.device.id}; copy one to the other's device"
         )
-    home = homes.pop() if homes else None
+    owner = owners.pop() if owners else None
 
     if backend != "cpu":
         try:
             _check_covered(a, b, substrate)
-            device = _device(backend or "cuda", home)
+            device = _device(backend or "cuda", owner)
             if device.api == "cuda":
                 return on_device(device, a, b, accuracy, substrate)
-            return _sent(on_device(device, _fetched(a), _fetched(b), accuracy, substrate), home)
+            return _to_cupy(on_device(device, _to_numpy(a), _to_numpy(b), accuracy, substrate), owner)
         except _NotCovered as error:
             reason, note = "not_covered", str(error)
         except DeviceError as error:
@@ -53,7 +53,7 @@ def matmul(
             reason, note = error.reason, str(error)
         emit("fallback", f"exact.matmul runs on the CPU: {note}", reason=reason)
         _record(backend="cpu", reason=reason, note=note)
-    return _sent(on_cpu(_fetched(a), _fetched(b)), home)
+    return _to_cupy(on_cpu(_to_numpy(a), _to_numpy(b)), owner)
 
 
 def _checked(name: str, x: Any) -> Any:
@@ -70,44 +70,45 @@ def _check_covered(a: Any, b: Any, substrate: str | None) -> None:
         raise _NotCovered("an operand holds Python integers")
     if not a.size or not b.size:
         raise _NotCovered("an operand is empty")
-    if (terms := a.shape[-1] << ("c" in (a.dtype.kind, b.dtype.kind))) > MOST_TERMS:
+    terms = a.shape[-1] * (2 if "c" in (a.dtype.kind, b.dtype.kind) else 1)
+    if terms > MOST_TERMS:
         raise _NotCovered(f"its sums have {terms:,} terms, and a device's at most {MOST_TERMS:,}")
-    batch, own = product_shape(a, b, "exact")
-    if math.prod(batch) * max(own, default=1) >= _MOST_LINES:
+    batch, matrix = product_shape(a, b, "exact")
+    if math.prod(batch) * max(matrix, default=1) >= _MOST_LINES:
         raise _NotCovered("it has too many rows or columns")
 
 
-def _device(api: str, home: int | None) -> Device:
+def _device(api: str, owner: int | None) -> Device:
     found = gpu.devices(api)
     if api == "opencl":
         return min(found, key=lambda device: (not device.traits.float64, device.traits.is_cpu))
     with on_cuda(None) as cupy:
         current = cupy.cuda.Device().id
-    device = next((each for each in found if each.index == (current if home is None else home)), None)
-    if device is None and home is not None:
-        raise NoDeviceError(f"the arrays are on cuda:{home}, which FATSIMD_GPU leaves out")
+    device = next((each for each in found if each.index == (current if owner is None else owner)), None)
+    if device is None and owner is not None:
+        raise NoDeviceError(f"the arrays are on cuda:{owner}, which FATSIMD_GPU leaves out")
     return device or found[0]
 
 
 def on_device(device: Device, a: Any, b: Any, accuracy: str, substrate: str | None) -> Any:
-    """Of checked arrays, each NumPy's or on this device."""
-    batch, own = product_shape(a, b, accuracy)
+    """The product of checked arrays, each of which is NumPy's or lies on this device."""
+    batch, matrix = product_shape(a, b, accuracy)
     dtype, mode = _result_type(a, b, accuracy)
-    resident, shape = is_cupy(a) or is_cupy(b), batch + own
-    with job_on(device) as job:
-        substrate, note = substrates.choose(job, substrate)
-        job.calls.clear()
+    resident, shape = is_cupy(a) or is_cupy(b), batch + matrix
+    with launcher_on(device) as launcher:
+        substrate, note = substrates.choose(launcher, substrate)
+        launcher.calls.clear()
         outs = [
             sys.modules["cupy"].empty(shape, dtype)
             if resident
             else device.buffer(math.prod(shape) * dtype.itemsize)
-            for _ in range(1 + (mode == Mode.DOUBLE_DOUBLE))
+            for _ in range(2 if mode == Mode.DOUBLE_DOUBLE else 1)
         ]
-        facts = pipeline.multiply(job, *_factors(job, a, b, batch, dtype), mode, substrate, outs)
+        facts = pipeline.multiply(launcher, *_factors(launcher, a, b, batch, dtype), mode, substrate, outs)
         if mode == Mode.INTEGERS and facts["redone"]:
             raise _NotCovered("an element does not fit int64")
         try:
-            results = outs if resident else [job.download(out, shape, dtype)[()] for out in outs]
+            results = outs if resident else [launcher.queue.download(out, shape, dtype)[()] for out in outs]
         except MemoryError:
             raise OutOfMemoryError(f"not enough memory for a product of the shape {shape}") from None
     _record(
@@ -120,7 +121,7 @@ def on_device(device: Device, a: Any, b: Any, accuracy: str, substrate: str | No
         out_type=dtype.name,
         accuracy=accuracy,
         substrate=substrate,
-        calls=dict(job.calls),
+        calls=dict(launcher.calls),
         **facts,
     )
     return tuple(results) if mode == Mode.DOUBLE_DOUBLE else results[0]
@@ -136,40 +137,39 @@ def _result_type(a: Any, b: Any, accuracy: str) -> tuple[np.dtype[Any], Mode]:
 
 
 def _factors(
-    job: Job, a: Any, b: Any, batch: tuple[int, ...], dtype: np.dtype[Any]
+    launcher: Launcher, a: Any, b: Any, batch: tuple[int, ...], dtype: np.dtype[Any]
 ) -> tuple[pipeline.Factor, pipeline.Factor]:
     """If the batch shares b, it becomes more rows of a, so that b's residues are made once."""
     shared = math.prod(b.shape[:-2]) == 1
-    left = pipeline.factor(*_placed(job, a), batch, dtype, is_b=False)
-    right = pipeline.factor(*_placed(job, b), b.shape[:-2] if shared else batch, dtype, is_b=True)
+    left = pipeline.factor(*_to_device(launcher, a), batch, dtype, is_b=False)
+    right = pipeline.factor(*_to_device(launcher, b), b.shape[:-2] if shared else batch, dtype, is_b=True)
     return dataclasses.replace(left, starts=left.starts.reshape(len(right.starts), -1)), right
 
 
-def _placed(job: Job, x: Any) -> tuple[Any, Any]:
+def _to_device(launcher: Launcher, x: Any) -> tuple[Any, Any]:
     """Its memory on the device, and an array with the same layout."""
     if is_cupy(x):
         return x, x
-    x = x[
-        tuple(slice(None) if step or axis >= x.ndim - 2 else slice(1) for axis, step in enumerate(x.strides))
-    ]
+    # A batch axis that is broadcast, with a stride of 0, is copied only once.
+    x = x[tuple(slice(None) if stride else slice(1) for stride in x.strides[:-2])]
     x = np.asarray(x, x.dtype.newbyteorder("="), order="F" if x.flags.f_contiguous else "C")
-    return job.upload(x.ravel("K")), x
+    return launcher.queue.upload(x.ravel("K")), x
 
 
-def _fetched(x: Any) -> Any:
+def _to_numpy(x: Any) -> Any:
     if not is_cupy(x):
         return x
     with on_cuda(x.device.id):
         return x.get()
 
 
-def _sent(result: Any, home: int | None) -> Any:
-    """What CuPy cannot hold stays in NumPy, rather than be lost."""
+def _to_cupy(result: Any, owner: int | None) -> Any:
+    """A result that CuPy cannot hold, for its type or for lack of memory, stays a NumPy array."""
     parts = result if isinstance(result, tuple) else (result,)
-    if home is None or isinstance(result, int) or parts[0].dtype == object:
+    if owner is None or isinstance(result, int) or parts[0].dtype == object:
         return result
     try:
-        with on_cuda(home) as cupy:
+        with on_cuda(owner) as cupy:
             sent = tuple(cupy.asarray(part) for part in parts)
     except DeviceError as error:
         emit("fallback", f"exact.matmul returns a NumPy array: {error}", reason=error.reason)

@@ -84,7 +84,7 @@ FUNCTION double peak_of(struct line line) {
     return line.width ? bits_double((uint64_t)(line.width + 1023) << 52) : 0;
 }
 
-/* fs_ozaki_suffices, rounding for rounding. */
+/* As fs_ozaki_suffices, with the same roundings in the same order. */
 FUNCTION int suffices(struct line a, struct line b, double ratio, uint64_t bits) {
     const double error = (a.lost * peak_of(b) + b.lost * peak_of(a)) * (0.5 + 0.5 / 65536);
     const uint64_t size = bits << 1 >> 1;
@@ -125,12 +125,12 @@ FUNCTION void store(struct result result, int32_t mode, int64_t place, GLOBAL ui
 }
 
 /* An item reads an element's sums once, and stores it rounded. If what the scaling lost leaves it in doubt, or
- * if it is an integer that does not fit, it goes on the list `pending`, whose length is `tally`. */
+ * if it is an integer that does not fit, it goes on the list `pending`, whose length is `pending_count`. */
 KERNEL rebuild(GLOBAL const int32_t *RESTRICT sums, int32_t plane,
                GLOBAL const struct modulus *RESTRICT moduli, int32_t count, int32_t fp8,
                GLOBAL const struct line *RESTRICT rows, GLOBAL const struct line *RESTRICT columns, int32_t m,
                int32_t n, double ratio, BLOCK, int32_t mode, GLOBAL uint64_t *high, GLOBAL uint64_t *low,
-               GLOBAL uint32_t *pending, GLOBAL uint32_t *tally) {
+               GLOBAL uint32_t *pending, GLOBAL uint32_t *pending_count) {
     const uint32_t index = (uint32_t)ITEM;
     const struct element at = ELEMENT(index, m, n);
     if (at.place < 0)
@@ -140,23 +140,23 @@ KERNEL rebuild(GLOBAL const int32_t *RESTRICT sums, int32_t plane,
     const int exponent = a.unit + b.unit, kind = a.kind | b.kind;
 
     struct result result = {nan_bits(mode == SINGLE), 0};
-    int settled = kind == HAS_NAN;
+    int is_final = kind == HAS_NAN;
     if (mode == INTEGERS) {
         const uint64_t sign = 0 - (sum.words[0] >> 63);
         result.high = sum.words[0];
-        settled = sum.words[1] == sign && sum.words[2] == sign;
+        is_final = sum.words[1] == sign && sum.words[2] == sign;
     } else if (kind == FINITE && mode == FP64) {
         result.high = nearest(sum, exponent, 0);
-        settled = suffices(a, b, ratio, result.high);
+        is_final = suffices(a, b, ratio, result.high);
     } else if (kind == FINITE) {
         /* A lost term is off by half a unit at most. */
         const struct wide error =
             added(widened(b.width ? a.lost : 0, b.width - 1), widened(a.width ? b.lost : 0, a.width - 1), 0);
         result = rounded(added(sum, error, 0), exponent, mode);
         const struct result below = a.lost | b.lost ? rounded(added(sum, error, 1), exponent, mode) : result;
-        settled = below.high == result.high && below.low == result.low;
+        is_final = below.high == result.high && below.low == result.low;
     }
     store(result, mode, at.place, high, low);
-    if (!settled)
-        pending[count_up(tally)] = index;
+    if (!is_final)
+        pending[count_up(pending_count)] = index;
 }

@@ -1,5 +1,5 @@
-/* Pending elements, with a long (Kulisch) accumulator. A digit has 23 bits to spare, so MOST_TERMS products
- * need no carry. Two digits below the least product are always zero. */
+/* Recomputes the pending elements exactly, with a long (Kulisch) accumulator. A digit has 23 bits to spare,
+ * so MOST_TERMS products need no carry. Two digits below the least product are always zero. */
 enum { DIGIT_BITS = 40, DIGITS = 110, LOWEST_BIT = -2 * 1074 - 2 * DIGIT_BITS };
 enum { SAW_PLUS_INFINITY = 1, SAW_MINUS_INFINITY = 2, SAW_NAN = 3 };
 
@@ -17,7 +17,8 @@ FUNCTION void add_product(IN_SHARED int64_t *digits, int step, struct term a, st
 }
 
 FUNCTION int special_product(struct term a, struct term b) {
-    /* Each is a NaN, which has a mantissa, or a zero, which has none. */
+    /* One factor is not finite. The product is NaN if either is a NaN, which is not finite and has a
+     * mantissa, or a zero, which is finite and has none. */
     if ((a.exponent == NOT_FINITE) == (a.mantissa != 0) || (b.exponent == NOT_FINITE) == (b.mantissa != 0))
         return SAW_NAN;
     return a.negative != b.negative ? SAW_MINUS_INFINITY : SAW_PLUS_INFINITY;
@@ -65,13 +66,13 @@ INLINED struct result rounded_digits(IN_SHARED int64_t *digits, IN_SHARED int64_
     return result;
 }
 
-/* A group is one warp and takes one element. Each item has an accumulator of its own, in its own bank, so none
- * is atomic. */
+/* A group is one warp and takes one element. Each item has an accumulator of its own, in its own bank, so no
+ * atomics are needed. */
 KERNEL redo(OPERAND(a), OPERAND(b), BLOCK, int32_t mode, GLOBAL uint64_t *high, GLOBAL uint64_t *low,
             GLOBAL const uint32_t *pending) {
     SHARED int64_t digits[DIGITS * LANES], total[DIGITS];
     SHARED int32_t seen[LANES];
-    const struct operand a = GATHERED(a), b = GATHERED(b);
+    const struct operand a = AS_STRUCT(a), b = AS_STRUCT(b);
     const struct element at = ELEMENT(pending[GROUP], a.lines, b.lines);
     int saw = 0;
     for (int i = 0; i < DIGITS; i++)

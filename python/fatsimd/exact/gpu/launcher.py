@@ -1,4 +1,4 @@
-"""One call's queue on a device, and what is put on it."""
+"""The launcher: one call's queue on a device, with the compiled kernels and a count of their launches."""
 
 import contextlib
 from collections import Counter
@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fatsimd.exact.gpu.blocks import Block
 from fatsimd.exact.gpu.kernels import GROUP, LANES, compiled
@@ -15,23 +14,11 @@ from fatsimd.gpu.device import Buffer, Device, DeviceError, Kernel, Queue
 
 
 @dataclass(frozen=True)
-class Job:
+class Launcher:
     device: Device
     queue: Queue
     kernels: dict[str, Kernel]
     calls: Counter[str] = field(default_factory=Counter)
-
-    def upload(self, array: NDArray[Any]) -> Buffer:
-        buffer = self.device.buffer(array.nbytes)
-        self.queue.write(buffer, np.ascontiguousarray(array))
-        return buffer
-
-    def download(self, buffer: Buffer, shape: Any, dtype: Any) -> NDArray[Any]:
-        """It waits for all that came before."""
-        array = np.empty(shape, dtype)
-        self.queue.read(array, buffer)
-        self.queue.finish()
-        return array
 
     def launch(self, name: str, groups: int, *args: Any) -> None:
         """Python's integers become int32."""
@@ -66,7 +53,7 @@ def on_cuda(index: int | None) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def job_on(device: Device) -> Iterator[Job]:
+def launcher_on(device: Device) -> Iterator[Launcher]:
     """With CUDA, on the caller's stream for that device."""
     with contextlib.ExitStack() as stack:
         if device.api == "cuda":
@@ -78,8 +65,8 @@ def job_on(device: Device) -> Iterator[Job]:
         else:
             queue = device.queue()
         try:
-            yield Job(device, queue, compiled(device))
+            yield Launcher(device, queue, compiled(device))
         except BaseException:
             with contextlib.suppress(DeviceError):
-                queue.finish()  # what is under way still needs its arrays
+                queue.finish()  # the commands in flight still use their arrays
             raise

@@ -50,20 +50,25 @@ def is_cupy(values: object) -> bool:
     return isinstance(values, getattr(sys.modules.get("cupy"), "ndarray", ()))
 
 
+def broadcast_batches(shapes: str, a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    """`shapes` describes the operands, and begins the error's message."""
+    try:
+        return np.broadcast_shapes(a, b)
+    except ValueError:
+        raise ArgumentError(f"{shapes}, whose batches cannot be broadcast together") from None
+
+
 def product_shape(a: Array, b: Array, accuracy: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The batch's axes in the result of matmul, and the others."""
+    """The shape of matmul's result in two parts: the batch's axes, and those of one product."""
     shapes = f"a and b have the shapes {a.shape} and {b.shape}"
     if not a.ndim or not b.ndim:
         raise ArgumentError(f"{shapes}; a matrix product takes no scalars, so use * for those")
     if a.shape[-1] != (rows := b.shape[-2:][0]):
         raise ArgumentError(f"{shapes}, so a has {a.shape[-1]} columns but b has {rows} rows")
-    try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if b.ndim > 2 else a.shape[:-2]
-    except ValueError:
-        raise ArgumentError(f"{shapes}, whose batches cannot be broadcast together") from None
+    batch = broadcast_batches(shapes, a.shape[:-2], b.shape[:-2]) if b.ndim > 2 else a.shape[:-2]
     if accuracy == "double-double" and is_integer(a, b):
         raise ArgumentError("a and b hold integers, whose product is exact as it is; leave the accuracy out")
-    return batch, a.shape[-2:-1] + b.shape[-1:] * (b.ndim > 1)
+    return batch, a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
 
 
 def is_integer(*arrays: Array) -> bool:
@@ -71,14 +76,14 @@ def is_integer(*arrays: Array) -> bool:
 
 
 def float_type(*arrays: Array) -> np.dtype[Any]:
-    """Of a result that is rounded. Integers alone give float64."""
+    """The type of a rounded result. Integers alone give float64."""
     if is_integer(*arrays):
         return np.dtype(np.float64)
     return np.result_type(*(np.float64 if array.dtype == object else array.dtype for array in arrays))
 
 
 def converted(name: str, array: Array, dtype: Any) -> Array:
-    """In a floating type. As in NumPy, an integer beyond 2^53 is rounded."""
+    """Converts to a floating type. As in NumPy, an integer beyond 2^53 is rounded."""
     try:
         return array.astype(dtype, copy=False)
     except OverflowError:
@@ -101,11 +106,8 @@ def axes_of(axis: Any, dimensions: int) -> tuple[int, ...]:
         return tuple(range(dimensions))
     given = axis if isinstance(axis, tuple) else (axis,)
     for each in given:
-        if (
-            type(each) is bool
-            or not isinstance(each, int | np.integer)
-            or not -dimensions <= each < dimensions
-        ):
+        is_whole = isinstance(each, int | np.integer) and not isinstance(each, bool)
+        if not (is_whole and -dimensions <= each < dimensions):
             raise ArgumentError(f"axis is {axis!r:.60}, but the array has {dimensions} dimensions")
     axes = tuple(int(each) % dimensions for each in given)
     if len(set(axes)) < len(axes):

@@ -40,7 +40,7 @@ def is_recording() -> bool:
 
 
 def _summary(reports: list[Record], elapsed: Elapsed) -> Record:
-    """The runs came one after another, so their memory is not added up."""
+    """One receipt for all runs. They came one after another, so the scratch memory is the largest one's."""
     result = make_receipt(sorted(reports, key=lambda report: -report["threads"]), elapsed)
     lines: dict[tuple[str, ...], Record] = {}
     for line in result["kernels"]:

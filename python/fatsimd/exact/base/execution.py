@@ -7,12 +7,20 @@ import numpy as np
 
 from fatsimd import _native
 from fatsimd.core.checks import thread_count
-from fatsimd.exact.operands import Array, dense_rows
-from fatsimd.exact.receipts import record
+from fatsimd.exact.base.operands import Array, dense_rows
+from fatsimd.exact.base.receipts import record
 from fatsimd.tuning import first_use
 
 
-def run(name: str, out: Array, *inputs: Array, threads: int | None, **fields: Any) -> None:
+def run(name: str, count: int, *inputs: Array, rounding: str, threads: int | None, **fields: Any) -> Array:
+    """Returns `count` rounded results for each problem. A double-double takes two values."""
+    columns = 2 * count if rounding == "double-double" else count
+    out = np.empty((len(inputs[0]), columns), np.float32 if rounding == "f32" else np.float64)
+    run_into(name, out, *inputs, threads=threads, rounding=rounding, **fields)
+    return out
+
+
+def run_into(name: str, out: Array, *inputs: Array, threads: int | None, **fields: Any) -> None:
     """Each array is [problems, values], and `out` is dense. `fields` are those of fatsimd_op."""
     _check_at_first_use(name, _native.isa())
     arrays = [out, *map(dense_rows, inputs)]
@@ -28,11 +36,5 @@ def run(name: str, out: Array, *inputs: Array, threads: int | None, **fields: An
 
 @functools.cache
 def _check_at_first_use(name: str, widest: str) -> None:
-    """Once for an operation, and again if a switch brings other kernels into play."""
+    """`widest` is only part of the cache's key, so that a kill switch makes the check run again."""
     first_use.check(["lu_update" if name == "lu_factor" else name])
-
-
-def results(problems: int, count: int, rounding: str) -> Array:
-    """Room for `count` results of each problem. A double-double takes two values."""
-    columns = 2 * count if rounding == "double-double" else count
-    return np.empty((problems, columns), np.float32 if rounding == "f32" else np.float64)

@@ -1,10 +1,10 @@
-"""Sums of products of integers and of complex numbers, from those of float64 values."""
+"""Reduces sums of products of integers, and of complex numbers, to sums of products of float64 values."""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fatsimd.exact.operands import Array
+from fatsimd.exact.base.operands import Array
 
 _EXACT_BITS = 53
 
@@ -15,6 +15,7 @@ def integer_product(product: Callable[[Array, Array], Array], a: Array, b: Array
     a_bits, b_bits, room = _bits(a), _bits(b), _EXACT_BITS - (terms - 1).bit_length()
     if a_bits + b_bits <= room:
         return product(a.astype(np.float64), b.astype(np.float64)).astype(np.int64)
+    # The limbs' widths add up to `room`, and are chosen to need the fewest products.
     a_width = min(range(1, room), key=lambda width: -(-a_bits // width) * -(-b_bits // (room - width)))
     b_limbs = list(_limbs(b, b_bits, room - a_width))
     wide = np.int64 if a_bits + b_bits - room + _EXACT_BITS < 62 else object
@@ -37,7 +38,7 @@ def _bits(integers: Array) -> int:
 
 
 def _limbs(integers: Array, bits: int, width: int) -> Iterator[tuple[int, Array]]:
-    """The last limb has the sign. None is above 2^width in magnitude."""
+    """Each limb with its shift. The last limb carries the sign, and none exceeds 2^width in magnitude."""
     if integers.dtype.kind != "O" and integers.itemsize < 8:
         integers = integers.astype(np.int64)
     for shift in range(0, bits, width):

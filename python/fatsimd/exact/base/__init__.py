@@ -1,0 +1,1 @@
+"""What every exact function shares: checks of operands, running an operation, and receipts."""
