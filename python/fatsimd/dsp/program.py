@@ -191,7 +191,7 @@ class Program:
             )
         if self._backend in batches.GPU_BACKENDS:
             if replan:
-                raise UnsupportedError('a stream on a GPU cannot re-executable; use the back end "vm" or "c"')
+                raise UnsupportedError('a stream on a GPU cannot re-plan; use the back end "vm" or "c"')
             from fatsimd.dsp.gpu.device_stream import DeviceStream
 
             return DeviceStream(self._executable(channels), self._backend)
