@@ -258,7 +258,10 @@ def test_where_a_folder_keeps_its_templates(sentencepiece_folder, files):
 @pytest.mark.parametrize(
     ("change", "kind", "cause"),
     [
-        ({"model": {"type": "WordPiece"}}, UnsupportedError, "WordPiece"),
+        ({"model": {"type": "WordLevel"}}, UnsupportedError, "WordLevel"),
+        ({"model": {"type": "BPE"}}, UnsupportedError, "character-level BPE"),
+        ({"model": {"type": "WordPiece"}}, FileError, "malformed"),
+        ({"pre_tokenizer": {"type": "Sequence"}}, FileError, "malformed"),
         ({"model": None}, FileError, "malformed"),
         ({"normalizer": {"type": "Novel"}}, FileError, "malformed"),
         ({"added_tokens": [{"id": 2**40, "content": "x"}]}, FileError, "token ids"),

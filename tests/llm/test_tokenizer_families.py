@@ -95,7 +95,7 @@ def test_from_a_folder_and_as_gguf(tmp_path, prose, family):
         assert tokenizer.stop_ids == set(map(oracle.token_to_id, ["<eos>", "<end_of_turn>"]))
 
 
-def test_only_an_idle_token_may_lie_beyond_the_embedding(tmp_path, prose):
+def test_only_an_unreachable_token_may_lie_beyond_the_embedding(tmp_path, prose):
     oracle = trained("gemma3", prose)
     oracle.save(str(tmp_path / "tokenizer.json"))
     rows = oracle.token_to_id("<image>")

@@ -26,7 +26,7 @@ def checked_moment(date: object) -> datetime.datetime:
     raise ArgumentError(f"the date is {date!r:.40}; write it as YYYY-MM-DD")
 
 
-def format_moment(moment: datetime.datetime, format: str) -> str:
+def strftime(moment: datetime.datetime, format: str) -> str:
     """As glibc's strftime in the C locale. An unknown directive stays as it is written."""
     day, month = _DAYS.split()[moment.weekday()], _MONTHS.split()[moment.month - 1]
     fields = {
@@ -54,7 +54,7 @@ def format_moment(moment: datetime.datetime, format: str) -> str:
 
     def field(match: re.Match[str]) -> str:
         if match[2] in _COMPOSITES:
-            return format_moment(moment, _COMPOSITES[match[2]])
+            return strftime(moment, _COMPOSITES[match[2]])
         text = fields.get(match[2], match[0])
         return str(int(text)) if match[1] and text.strip().isdigit() else text
 

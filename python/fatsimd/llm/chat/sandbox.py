@@ -1,4 +1,4 @@
-"""jinja2's sandbox, with limits on time and size: a chat template is a stranger's program.
+"""jinja2's sandbox, with limits on time and size: a chat template is untrusted code.
 
 Time is checked by a trace function. Size is checked on every value that a template makes, and beforehand for
 the few operations that can make a huge value in one step.
@@ -28,6 +28,7 @@ _REMOVED_FILTERS = ("batch", "center", "pprint", "round", "slice", "sum", "urliz
 _REMOVED_METHODS = frozenset(
     {"center", "encode", "expandtabs", "fromkeys", "ljust", "rjust", "to_bytes", "translate", "zfill"}
 )
+# A field of % or of str.format whose width or precision has four digits, or comes from an argument.
 _WIDE_FIELD = r"%(\([^%]*\))?[-+ #0]*(\d{0,3}\.)?(\*|\d{4})|\{[^{}]*:[^{}]*(\{|\d{4})"
 
 
@@ -61,6 +62,7 @@ def check_size(size: int) -> None:
 
 
 def join(pieces: Iterable[str]) -> str:
+    """Stops at the size limit. An empty piece counts too, so an endless run of them also stops."""
     kept, size = [], 0
     for piece in pieces:
         size += len(piece) + 1
@@ -74,13 +76,14 @@ def _size(value: object) -> int:
     if isinstance(value, str):
         return len(value) + 1
     if isinstance(value, Namespace):
-        value = getattr(value, "_Namespace__attrs")  # noqa: B009 - spelled out, the name would be mangled
+        value = getattr(value, "_Namespace__attrs")  # noqa: B009 - a private attribute of jinja2's class
     if isinstance(value, dict):
         value = value.items()
     return 1 + sum(map(_size, value)) if isinstance(value, list | tuple | ItemsView | ValuesView) else 1
 
 
-def _sized(value: Any) -> Any:
+def _checked(value: Any) -> Any:
+    """The value, unless it is over the limits."""
     check_size(_size(value))
     if isinstance(value, int) and value.bit_length() > _MAX_INTEGER_BITS:
         raise LimitError("makes a huge number")
@@ -105,16 +108,16 @@ def _check_growth(name: str, subject: Any, arguments: list[Any]) -> None:
         check_size(lines * width)
 
 
-def _limited(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _limited_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     at = int(hasattr(function, "jinja_pass_arg"))  # such a filter gets a context before its subject
 
     @functools.wraps(function)
     def limited(*arguments: Any, **options: Any) -> Any:
         subject, rest = arguments[at], arguments[at + 1 :]
         if name == "join":
-            subject = _sized(list(subject))
+            subject = _checked(list(subject))
         _check_growth(name, subject, [*rest, *(options[key] for key in sorted(options, reverse=True))])
-        return _sized(function(*arguments[:at], subject, *rest, **options))
+        return _checked(function(*arguments[:at], subject, *rest, **options))
 
     return limited
 
@@ -137,12 +140,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def __init__(self, filters: Mapping[str, Callable[..., Any]], **options: Any) -> None:
         # Optimizing would evaluate expressions while compiling, and costs more than it saves.
-        super().__init__(optimized=False, finalize=pass_context(lambda _, value: _sized(value)), **options)
+        super().__init__(optimized=False, finalize=pass_context(lambda _, value: _checked(value)), **options)
         offered: dict[str, Any] = {**self.filters, **filters}
         self.filters = {
-            name: _limited(name, f) for name, f in offered.items() if name not in _REMOVED_FILTERS
+            name: _limited_filter(name, f) for name, f in offered.items() if name not in _REMOVED_FILTERS
         }
-        self.filters["sized"] = pass_context(lambda _, value: _sized(value))
+        self.filters["sized"] = pass_context(lambda _, value: _checked(value))
         del self.globals["lipsum"]
 
     def load(self, source: str) -> Callable[..., Iterator[str]]:
@@ -162,15 +165,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
                     check_size(times * _size(value))
         elif operator == "**" and isinstance(right, int) and right > _MAX_INTEGER_BITS:
             raise LimitError("makes a huge number")
-        return _sized(super().call_binop(context, operator, left, right))
+        return _checked(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # the sandbox wraps str.format
         if isinstance(subject := getattr(method, "__self__", None), str):
             if method.__name__ == "join" and arguments:
-                arguments = (_sized(list(arguments[0])), *arguments[1:])
+                arguments = (_checked(list(arguments[0])), *arguments[1:])
                 _check_growth("join", arguments[0], [subject])
             else:
                 given = [value for key, value in options.items() if key not in ("_loop_vars", "_block_vars")]
                 _check_growth(method.__name__, subject, [*arguments, *given])
-        return _sized(super().call(context, function, *arguments, **options))
+        return _checked(super().call(context, function, *arguments, **options))

@@ -38,11 +38,11 @@ def compile_template(name: str, source: str) -> Render:
         extensions=[_Generation, LoopControlExtension],
     )
     sandbox.globals.update(raise_exception=_refuse)
-    with _explained(name), time_limit():
+    with _template_errors(name), time_limit():
         generate = sandbox.load(source)
 
     def render(variables: Mapping[str, Any]) -> str:
-        with _explained(name), time_limit():
+        with _template_errors(name), time_limit():
             return join(generate(variables))
 
     return render
@@ -67,7 +67,7 @@ def _refuse(message: object) -> NoReturn:
 
 
 @contextlib.contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _template_errors(name: str) -> Iterator[None]:
     subject, remedy = f"{name}: the chat template", "give plain text instead (--raw, or generate)"
     try:
         yield

@@ -1,6 +1,5 @@
 """The vocabulary of a Hugging Face folder: tokenizer.json, and the small files around it."""
 
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,16 +8,23 @@ from fatsimd._errors import FileError, UnsupportedError
 from fatsimd.core.text_files import read_text
 from fatsimd.llm.files.hub import TEMPLATE_FILES
 from fatsimd.llm.files.source import damaged, read_json
-from fatsimd.llm.tokenizer.vocabulary import AddedToken, Vocabulary, end_ids, listed_merges
+from fatsimd.llm.tokenizer.added_tokens import AddedToken
+from fatsimd.llm.tokenizer.vocabulary import Vocabulary, end_ids, listed_merges, pipeline_steps
 
 _MAX_TOKENS = 1 << 22
+# The subword models, and the options of each that tokenizer.json may give.
+_MODEL_OPTIONS = {
+    "BPE": ("unk_token", "fuse_unk", "byte_fallback", "ignore_merges"),
+    "WordPiece": ("unk_token", "continuing_subword_prefix", "max_input_chars_per_word"),
+    "Unigram": ("byte_fallback",),
+}
 
 
 def folder_vocabulary(name: str, folder: Path) -> Vocabulary:
     try:
         return _vocabulary(name, folder)
     except (LookupError, TypeError, AttributeError, ValueError) as error:
-        # The files nest deeply, and a wrong type anywhere in them comes to the same thing.
+        # The files nest deeply, and a wrong type anywhere in them gets this one message.
         raise FileError(
             f"{name}: the tokenizer's files are malformed ({type(error).__name__}: {error!s:.80}); "
             "download them again"
@@ -36,23 +42,31 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
             f"{name}: has no tokenizer.json; download it, or save the tokenizer with transformers"
         )
     spec, config = read_json(folder / "tokenizer.json"), optional("config.json")
-    # A model that also sees has its text settings one level down.
+    # A multimodal model has its text hyperparameters one level down.
     config = (config.get("text_config") or {}) | {
         key: value for key, value in config.items() if value is not None
     }
     settings = optional("special_tokens_map.json") | optional("tokenizer_config.json")
     model = spec["model"]
-    steps = list(pipeline_steps([spec.get("normalizer"), spec.get("pre_tokenizer")]))
+    steps = pipeline_steps(spec.get("normalizer"), spec.get("pre_tokenizer"))
     byte_level = any(step["type"] == "ByteLevel" for step in steps)
-    _check_kind(name, model, byte_level)
+    kind = _model_kind(name, model, byte_level)
+    options = {key: model[key] for key in _MODEL_OPTIONS[kind] if model.get(key)}
+    vocab, scores = model["vocab"], []
+    if kind == "WordPiece":
+        options["continuing_subword_prefix"] = model["continuing_subword_prefix"]  # even an empty one
+    elif kind == "Unigram":  # it lists its tokens with their scores, in the order of their ids
+        if model.get("unk_id") is not None:
+            options["unk_token"] = vocab[model["unk_id"]][0]
+        vocab, scores = {token: id for id, (token, _) in enumerate(vocab)}, [score for _, score in vocab]
 
     named = {
         key: value["content"] if isinstance(value, dict) else value
         for key, value in settings.items()
         if key.endswith("_token") and isinstance(value, str | dict)
     }
-    added = _added(spec, settings, set(named.values()))
-    ids = model["vocab"] | {token: entry.id for token, entry in added.items()}
+    added = _added(vocab, spec, settings, set(named.values()))
+    ids = vocab | {token: entry.id for token, entry in added.items()}
     tokens = _by_id(folder, ids, config.get("vocab_size", 0))
     declared_ends = [ids.get(named.get("eos_token"))]
     for source in (config, optional("generation_config.json")):
@@ -69,15 +83,13 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
         tokens=tokens,
         added=added,
         byte_level=byte_level,
-        space_prefix=not byte_level and any(map(_adds_space, steps)),
+        space_prefix=kind == "WordPiece" or (not byte_level and any(map(_adds_space, steps))),
         normalizer=spec.get("normalizer"),
         pre_tokenizer=spec.get("pre_tokenizer"),
-        options={
-            key: model[key]
-            for key in ("unk_token", "fuse_unk", "byte_fallback", "ignore_merges")
-            if model.get(key)
-        },
-        merges=partial(listed_merges, model["merges"]),
+        model=kind,
+        options=options,
+        merges=partial(listed_merges, model["merges"] if kind == "BPE" else []),
+        scores=scores,
         bos=bos,
         add_bos=bos is not None and bool(leading or settings.get("add_bos_token")),
         stop_ids=frozenset(end_ids(added) | {id for id in declared_ends if id in range(len(tokens))}),
@@ -87,25 +99,19 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
     )
 
 
-def pipeline_steps(node: Any) -> Iterator[dict[str, Any]]:
-    """The steps of a pipeline, with its sequences flattened."""
-    if isinstance(node, list):
-        for child in node:
-            yield from pipeline_steps(child)
-    elif node is not None:
-        yield node
-        for key in ("normalizers", "pretokenizers", "processors"):
-            yield from pipeline_steps(node.get(key))
-
-
-def _check_kind(name: str, model: dict[str, Any], byte_level: bool) -> None:
-    kind = model.get("type", "BPE" if "merges" in model else "unknown")
+def _model_kind(name: str, model: dict[str, Any], byte_level: bool) -> str:
+    # Older files do not name the type, but each kind has a key of its own.
+    marks = {"merges": "BPE", "max_input_chars_per_word": "WordPiece", "unk_id": "Unigram"}
+    kind: str = model.get("type") or next((marks[key] for key in marks if key in model), "unknown")
     has_affixes = model.get("continuing_subword_prefix") or model.get("end_of_word_suffix")
-    if kind != "BPE" or has_affixes or not (byte_level or model.get("byte_fallback")):
+    if kind == "BPE" and (has_affixes or not (byte_level or model.get("byte_fallback"))):
+        kind = "character-level BPE"
+    if kind not in _MODEL_OPTIONS:
         raise UnsupportedError(
-            f"{name}: has a {'character-level BPE' if kind == 'BPE' else kind} tokenizer; fatsimd has "
-            "byte-level BPE and SentencePiece BPE with byte fallback, so use a model with one of those"
+            f"{name}: has a {kind} tokenizer; fatsimd has byte-level BPE, SentencePiece BPE with byte "
+            "fallback, WordPiece and Unigram, so use a model with one of those"
         )
+    return kind
 
 
 def _adds_space(step: dict[str, Any]) -> bool:
@@ -114,8 +120,7 @@ def _adds_space(step: dict[str, Any]) -> bool:
     return bool(step["type"] == "Prepend")
 
 
-def _added(spec: dict[str, Any], settings: dict[str, Any], named: set[str]) -> dict[str, AddedToken]:
-    vocab = spec["model"]["vocab"]
+def _added(vocab: dict[str, int], spec: Any, settings: Any, named: set[str]) -> dict[str, AddedToken]:
     entries = [{"id": vocab[token], "content": token} for token in named if token in vocab and len(token) > 1]
     entries += spec.get("added_tokens") or []
     entries += [entry | {"id": id} for id, entry in (settings.get("added_tokens_decoder") or {}).items()]
@@ -126,7 +131,7 @@ def _added(spec: dict[str, Any], settings: dict[str, Any], named: set[str]) -> d
             *(bool(entry.get(flag)) for flag in ("lstrip", "rstrip", "single_word")),
         )
         for entry in entries
-        if entry["content"].encode()
+        if entry["content"].encode()  # not empty; and this raises unless it is valid text
     }
 
 
@@ -153,7 +158,7 @@ def _leading_token(spec: dict[str, Any]) -> str | None:
 
 
 def _templates(folder: Path, stated: Any) -> dict[str, str]:
-    """By name. A file of its own counts before an entry in the settings."""
+    """By name. A template's own file takes precedence over an entry in tokenizer_config.json."""
     if isinstance(stated, list):
         stated = {entry["name"]: entry["template"] for entry in stated}
     templates = stated if isinstance(stated, dict) else {"default": stated}

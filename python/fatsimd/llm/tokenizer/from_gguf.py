@@ -5,18 +5,20 @@ from functools import partial
 from typing import Any
 
 from fatsimd._errors import FileError, UnsupportedError
-from fatsimd.llm.tokenizer.families import FAMILIES, Family
+from fatsimd.llm.tokenizer.added_tokens import AddedToken
+from fatsimd.llm.tokenizer.pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 from fatsimd.llm.tokenizer.vocabulary import (
-    END_SPELLINGS,
+    BYTE_LEVEL_STEP,
+    END_TOKENS,
     SPACE,
-    AddedToken,
+    Merges,
     Vocabulary,
     end_ids,
     listed_merges,
-    splits,
+    possible_merges,
 )
 
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # GGUF's token types
 _ROLES = {"bos": "bos", "eos": "eos", "eot": "eot", "eom": "eom", "unk": "unknown", "pad": "padding"}
 
 
@@ -31,7 +33,7 @@ def gguf_vocabulary(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
             "SentencePiece (llama, gemma4), so use a model with one of those"
         )
     byte_level = model == "gpt2"
-    family = _family(name, value("ggml.pre", str)) if byte_level else Family((), add_bos=True)
+    pre = _pre_tokenizer(name, value("ggml.pre", str)) if byte_level else PreTokenizer((), add_bos=True)
     tokens = array("ggml.tokens", str)
     ids = {"unk": 0, "bos": 1, "eos": 2} if model == "llama" else {}
     for role, key in _ROLES.items():
@@ -40,22 +42,23 @@ def gguf_vocabulary(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
             ids[role] = id
         elif id is not None and role in ("bos", "eos"):
             raise _invalid(name, f"ggml.{key}_token_id", f"is {id}, outside the {len(tokens)} tokens")
-    has_kinds = "tokenizer.ggml.token_type" in metadata
-    kinds = array("ggml.token_type", int, len(tokens)) if has_kinds else [_NORMAL] * len(tokens)
+    has_types = "tokenizer.ggml.token_type" in metadata
+    types = array("ggml.token_type", int, len(tokens)) if has_types else [NORMAL] * len(tokens)
     declared_ends = {ids[role] for role in ("eos", "eot", "eom") if role in ids}
-    for id in declared_ends | {ids[role] for role in ("bos",) if role in ids}:
-        if len(tokens[id]) > 1:  # a converter may leave them typed as text, which they are only if one letter
-            kinds[id] = _CONTROL
-    added = _added(tokens, kinds, rstrip=not byte_level and metadata.get("general.architecture") == "phi3")
+    for role, id in ids.items():
+        # Converters may leave BOS and the ends typed as text. Only a single letter really is text.
+        if role in ("bos", "eos", "eot", "eom") and len(tokens[id]) > 1:
+            types[id] = CONTROL
+    added = _added(tokens, types, rstrip=not byte_level and metadata.get("general.architecture") == "phi3")
     space_prefix = not byte_level and value("ggml.add_space_prefix", bool, model == "llama")
     if byte_level:
-        options: dict[str, Any] = {"ignore_merges": family.whole_words}
+        options: dict[str, Any] = {"ignore_merges": pre.ignore_merges}
     else:
         options = {"byte_fallback": True, "fuse_unk": True}
         if "unk" in ids:
             options["unk_token"] = tokens[ids["unk"]]
     if model == "llama":
-        merges = partial(_scored_merges, array("ggml.scores", float, len(tokens)), kinds)
+        merges = partial(_scored_merges, array("ggml.scores", float, len(tokens)), types)
     else:
         merges = partial(listed_merges, array("ggml.merges", str))
     return Vocabulary(
@@ -65,11 +68,12 @@ def gguf_vocabulary(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
         byte_level=byte_level,
         space_prefix=space_prefix,
         normalizer=None if byte_level else _sentencepiece_normalizer(space_prefix),
-        pre_tokenizer=_byte_level_pre_tokenizer(family) if byte_level else None,
+        pre_tokenizer=_byte_level_steps(pre) if byte_level else None,
+        model="BPE",
         options=options,
         merges=merges,
         bos=ids.get("bos"),
-        add_bos="bos" in ids and value("ggml.add_bos_token", bool, family.add_bos),
+        add_bos="bos" in ids and value("ggml.add_bos_token", bool, pre.add_bos),
         stop_ids=frozenset(declared_ends | end_ids(added)),
         template=value("chat_template", str),
         tool_template=value("chat_template.tool_use", str),
@@ -97,39 +101,38 @@ def _array(name: str, metadata: Mapping[str, Any], key: str, kind: type, count: 
     return array
 
 
-def _family(name: str, pre: str | None) -> Family:
-    if pre is None or pre not in FAMILIES:
+def _pre_tokenizer(name: str, pre: str | None) -> PreTokenizer:
+    if pre is None or pre not in PRE_TOKENIZERS:
         cause = (
             "does not name its pre-tokenizer" if pre is None else f"has the unknown pre-tokenizer {pre!r:.40}"
         )
         raise UnsupportedError(
             f"{name}: {cause}, and a guess would tokenize wrongly; "
-            f"use the model's Hugging Face folder, or a GGUF with one of {', '.join(sorted(FAMILIES))}"
+            f"use the model's Hugging Face folder, or a GGUF with one of {', '.join(sorted(PRE_TOKENIZERS))}"
         )
-    return FAMILIES[pre]
+    return PRE_TOKENIZERS[pre]
 
 
-def _added(tokens: Sequence[str], kinds: Sequence[int], rstrip: bool) -> dict[str, AddedToken]:
-    special = [id for id, kind in enumerate(kinds) if _UNKNOWN <= kind <= _USER_DEFINED]
+def _added(tokens: Sequence[str], types: Sequence[int], rstrip: bool) -> dict[str, AddedToken]:
+    special = [id for id, kind in enumerate(types) if kind in (UNKNOWN, CONTROL, USER_DEFINED)]
     # Converters leave some ends typed as text. But where <eos> is the end, as in Gemma, </s> is only HTML.
-    ends = END_SPELLINGS - {"</s>"} if any(tokens[id] == "<eos>" for id in special) else END_SPELLINGS
+    ends = END_TOKENS - {"</s>"} if any(tokens[id] == "<eos>" for id in special) else END_TOKENS
     added = {}
     for id in special:
         if token := tokens[id]:
-            control = kinds[id] != _USER_DEFINED or token in ends
-            # GGUF has no field for it, but Phi-3's own tokens swallow the white space after them.
+            control = types[id] != USER_DEFINED or token in ends
+            # GGUF has no field for it, but Phi-3's own tokens absorb the white space after them.
             strips = rstrip and token not in ("<unk>", "<s>", "<|endoftext|>")
             added[token] = AddedToken(id, control, rstrip=strips)
     return added
 
 
-def _byte_level_pre_tokenizer(family: Family) -> dict[str, Any]:
+def _byte_level_steps(pre: PreTokenizer) -> dict[str, Any]:
     steps: list[dict[str, Any]] = [
         {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-        for pattern in family.patterns
+        for pattern in pre.patterns
     ]
-    steps.append({"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False})
-    return {"type": "Sequence", "pretokenizers": steps}
+    return {"type": "Sequence", "pretokenizers": [*steps, BYTE_LEVEL_STEP]}
 
 
 def _sentencepiece_normalizer(space_prefix: bool) -> dict[str, Any]:
@@ -138,16 +141,14 @@ def _sentencepiece_normalizer(space_prefix: bool) -> dict[str, Any]:
     return {"type": "Sequence", "normalizers": [*prefix, replace]}
 
 
-def _scored_merges(
-    scores: Sequence[float], kinds: Sequence[int], among: Mapping[str, int]
-) -> list[tuple[str, str]]:
+def _scored_merges(scores: Sequence[float], types: Sequence[int], tokens: Mapping[str, int]) -> Merges:
     """SentencePiece joins the neighbours that make the best-scoring token, the leftmost of equals.
 
     Equal scores occur in runs of spaces, where preferring the longer left part also grows the leftmost token.
     """
     ranked = [
         (-scores[id], -len(left), -len(right), id, left, right)
-        for left, right in splits(among)
-        if kinds[id := among[left + right]] == _NORMAL
+        for left, right in possible_merges(tokens)
+        if types[id := tokens[left + right]] == NORMAL
     ]
     return [merge[-2:] for merge in sorted(ranked)]

@@ -1,22 +1,21 @@
-"""A folder's vocabulary as GGUF metadata. What GGUF cannot say is refused: it would tokenize wrongly."""
+"""A folder's vocabulary as GGUF metadata. What GGUF cannot express is refused."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fatsimd._errors import FileError, UnsupportedError
 from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.tokenizer.families import FAMILIES
-from fatsimd.llm.tokenizer.from_folder import pipeline_steps
-from fatsimd.llm.tokenizer.vocabulary import SPACE, Vocabulary, end_ids
-
-_NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED, _UNUSED, _BYTE = range(1, 7)
+from fatsimd.llm.tokenizer.from_gguf import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED
+from fatsimd.llm.tokenizer.pre_tokenizers import PRE_TOKENIZERS
+from fatsimd.llm.tokenizer.vocabulary import BYTE_TOKEN, SPACE, Vocabulary, end_ids, pipeline_steps
 
 
 def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, Setting]:
     """`rows` is the embedding's, and llama.cpp wants a token for each."""
-    # Gemma 3 1B keeps a token for images beyond its embedding, where no text can lead.
-    if not all(_is_idle(vocabulary, token) for token in vocabulary.tokens[rows:]):
+    if vocabulary.model != "BPE":
+        raise _refusal(vocabulary, f"{vocabulary.model} model")
+    # Gemma 3 1B has a token for images beyond the rows of its embedding. No text or chat can produce it.
+    if not all(_is_unreachable(vocabulary, token) for token in vocabulary.tokens[rows:]):
         raise FileError(
             f"{vocabulary.name}: has {len(vocabulary.tokens):,} tokens but an embedding of {rows:,} rows; "
             "use the tokenizer that belongs to the model"
@@ -31,13 +30,17 @@ def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, Setting]
         ) from None
     values: dict[str, Setting]
     if vocabulary.byte_level:
-        values = {"model": "gpt2", "pre": _family_name(vocabulary), "merges": list(map(" ".join, merges))}
+        values = {
+            "model": "gpt2",
+            "pre": _pre_tokenizer_name(vocabulary),
+            "merges": list(map(" ".join, merges)),
+        }
     else:
         _check_sentencepiece(vocabulary)
         values = {"model": "llama", "pre": "default", "scores": _scores(tokens, merges)}
         values["add_space_prefix"] = vocabulary.space_prefix
     values["tokens"] = [token or f"[PAD{id}]" for id, token in enumerate(tokens)]
-    values["token_type"] = [_kind(vocabulary, token) for token in tokens]
+    values["token_type"] = [_token_type(vocabulary, token) for token in tokens]
     values |= {f"{role}_token_id": id for role, id in _roles(vocabulary, ids).items()}
     values["add_bos_token"] = vocabulary.add_bos
     metadata = {f"tokenizer.ggml.{key}": value for key, value in values.items()}
@@ -49,7 +52,7 @@ def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, Setting]
     return metadata
 
 
-def _is_idle(vocabulary: Vocabulary, token: str) -> bool:
+def _is_unreachable(vocabulary: Vocabulary, token: str) -> bool:
     added = vocabulary.added.get(token)
     if added is None or not added.control or added.id in (vocabulary.bos, *vocabulary.stop_ids):
         return False
@@ -69,8 +72,8 @@ def vocabulary_notes(vocabulary: Vocabulary) -> list[str]:
 
 
 def _steps(vocabulary: Vocabulary) -> list[dict[str, Any]]:
-    steps = pipeline_steps([vocabulary.normalizer, vocabulary.pre_tokenizer])
-    return [step for step in steps if step["type"] not in ("Sequence", "NFC")]
+    steps = pipeline_steps(vocabulary.normalizer, vocabulary.pre_tokenizer)
+    return [step for step in steps if step["type"] != "NFC"]
 
 
 def _refusal(vocabulary: Vocabulary, what: str) -> UnsupportedError:
@@ -80,39 +83,33 @@ def _refusal(vocabulary: Vocabulary, what: str) -> UnsupportedError:
     )
 
 
-def _family_name(vocabulary: Vocabulary) -> str:
+def _pre_tokenizer_name(vocabulary: Vocabulary) -> str:
     patterns: list[str] = []
     for step in _steps(vocabulary):
         match step:
             case {"type": "Digits", "individual_digits": True}:
                 patterns.append(r"\p{N}")
-            case {
-                "type": "Split",
-                "pattern": {"Regex": str(pattern)},
-                "behavior": "Isolated",
-                "invert": False,
-            }:
+            case {"type": "Split", "pattern": {"Regex": str(pattern)}} if _keeps_all_text(step, pattern):
                 patterns.append(pattern)
-            case {
-                "type": "Split",
-                "pattern": {"Regex": str(pattern)},
-                "behavior": "Removed",
-                "invert": True,
-            } if pattern.endswith(r"|\s+(?!\S)|\s+"):
-                patterns.append(pattern)  # such a family's pattern matches everything, so nothing is removed
             case {"type": "ByteLevel", "add_prefix_space": False}:
-                patterns += FAMILIES["gpt-2"].patterns if step.get("use_regex", True) else ()
+                patterns += PRE_TOKENIZERS["gpt-2"].patterns if step.get("use_regex", True) else ()
             case _:
                 raise _refusal(vocabulary, f"{step['type']!s:.40} step")
-    whole_words = bool(vocabulary.options.get("ignore_merges"))
-    for name, family in FAMILIES.items():
-        if _plainly(family.patterns) == _plainly(patterns) and family.whole_words == whole_words:
+    ignore_merges = bool(vocabulary.options.get("ignore_merges"))
+    for name, known in PRE_TOKENIZERS.items():
+        if _canonical(known.patterns) == _canonical(patterns) and known.ignore_merges == ignore_merges:
             return name
     raise _refusal(vocabulary, "way of cutting text into words")
 
 
-def _plainly(patterns: Sequence[str]) -> list[str]:
-    """Without the differences in spelling between equal patterns."""
+def _keeps_all_text(split: Mapping[str, Any], pattern: str) -> bool:
+    if split.get("behavior") == "Removed":  # what does not match is removed, but these patterns match it all
+        return split.get("invert") is True and pattern.endswith(r"|\s+(?!\S)|\s+")
+    return split.get("behavior") == "Isolated" and split.get("invert") is False
+
+
+def _canonical(patterns: Sequence[str]) -> list[str]:
+    """Equivalent patterns, which files write in different ways, come out equal."""
     return [p.replace(r"[\p{L}]", r"\p{L}").replace("\r", r"\r").replace("\n", r"\n") for p in patterns]
 
 
@@ -122,7 +119,7 @@ def _check_sentencepiece(vocabulary: Vocabulary) -> None:
     for step in _steps(vocabulary):
         match step:
             case {"type": "Split", "pattern": {"String": " "}, "invert": False} if not has_spaces:
-                continue  # as in Gemma
+                continue  # Gemma splits at spaces after it has replaced them all, which does nothing
             case (
                 {"type": "Prepend", "prepend": mark}
                 | {"type": "Replace", "pattern": {"String": " "}, "content": mark}
@@ -141,17 +138,17 @@ def _scores(tokens: Sequence[str], merges: Sequence[tuple[str, str]]) -> list[fl
     return [float(-ranks.get(token, len(ranks))) for token in tokens]
 
 
-def _kind(vocabulary: Vocabulary, token: str) -> int:
-    if not vocabulary.byte_level and re.fullmatch("<0x[0-9A-F]{2}>", token):
-        return _BYTE
+def _token_type(vocabulary: Vocabulary, token: str) -> int:
+    if not vocabulary.byte_level and BYTE_TOKEN.fullmatch(token):
+        return BYTE
     if not vocabulary.byte_level and token == vocabulary.options.get("unk_token"):
-        return _UNKNOWN
+        return UNKNOWN
     if token in vocabulary.added and vocabulary.added[token].control:
-        return _CONTROL
-    # Gemma's runs of spaces are added tokens, but no text spells them: they are reached by merging.
+        return CONTROL
+    # Gemma's runs of spaces are added tokens, but text has plain spaces, so only merges reach them.
     if token in vocabulary.added and (vocabulary.byte_level or SPACE not in token):
-        return _USER_DEFINED
-    return _NORMAL if token else _UNUSED
+        return USER_DEFINED
+    return NORMAL if token else UNUSED
 
 
 def _roles(vocabulary: Vocabulary, ids: Mapping[str, int]) -> dict[str, int]:
@@ -162,6 +159,6 @@ def _roles(vocabulary: Vocabulary, ids: Mapping[str, int]) -> dict[str, int]:
         roles["bos"] = vocabulary.bos
     if vocabulary.stop_ids:
         roles.setdefault("eos", min(vocabulary.stop_ids))
-    # Readers know the usual ends by their spelling, and GGUF has two more keys for any others.
+    # Readers recognize the usual end tokens by their text, and GGUF has two more keys for any others.
     others = sorted(vocabulary.stop_ids - end_ids(vocabulary.added) - {roles.get("eos")})
     return roles | dict(zip(("eot", "eom"), others, strict=False))

@@ -1,27 +1,22 @@
 """The tokenizer that users hold."""
 
 import codecs
-import contextlib
 import operator
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from fatsimd._errors import ArgumentError
-from fatsimd.llm.chat.renderer import Chat, check_text
-from fatsimd.llm.tokenizer.encoder import Encoder
-from fatsimd.llm.tokenizer.vocabulary import SPACE, Vocabulary
+from fatsimd.llm.chat.renderer import ChatRenderer, check_text
+from fatsimd.llm.tokenizer.added_tokens import TokenMatcher
+from fatsimd.llm.tokenizer.pipeline import Pipeline
+from fatsimd.llm.tokenizer.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     import datetime
 
-# Byte-level BPE writes each byte as a visible character: itself if it is one, else the next from U+0100.
-_INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
-_TO_LATIN1 = {0x100 + index: byte for index, byte in enumerate(_INVISIBLE)}
 
-
-class Decoder:
+class StreamDecoder:
     """Turns ids into text one at a time, holding back a character until all its bytes have come."""
 
     def __init__(self, bytes_of: Callable[[SupportsIndex], bytes]) -> None:
@@ -51,12 +46,12 @@ class Tokenizer:
         self.control_ids: frozenset[int] = frozenset(t.id for t in vocabulary.added.values() if t.control)
         self.template: str | None = vocabulary.template
         self._vocabulary = vocabulary
-        self._encoder = Encoder(vocabulary)
+        self._pipeline = Pipeline(vocabulary)
         self._bytes: dict[int, bytes] = {}
 
     def tokenize(self, text: str) -> list[int]:
-        """The ids of plain text: no BOS is added, and the spelling of a control token stays text."""
-        return self._encoder.encode([check_text(text, "the text")])
+        """The ids of plain text: no BOS is added, and text that looks like a control token stays text."""
+        return self._pipeline.encode([check_text(text, "the text")])
 
     def prompt_ids(self, text: str) -> list[int]:
         """The ids of a plain prompt: `tokenize`, after BOS if the model expects one."""
@@ -64,15 +59,15 @@ class Tokenizer:
         return [self.bos, *ids] if self.add_bos and self.bos is not None else ids
 
     def detokenize(self, ids: Iterable[SupportsIndex]) -> str:
-        """The inverse of `tokenize`. Control tokens are spelled out; invalid UTF-8 becomes U+FFFD."""
+        """The inverse of `tokenize`. Control tokens are written out; invalid UTF-8 becomes U+FFFD."""
         if not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0:
             raise ArgumentError(f"the ids are of type {type(ids).__name__}; give a list of integers")
         text = b"".join(map(self.bytes_of, ids)).decode(errors="replace")
         return text.removeprefix(" ") if self._vocabulary.space_prefix else text
 
-    def decoder(self) -> Decoder:
+    def decoder(self) -> StreamDecoder:
         """For ids that continue a prompt: unlike `detokenize`, it keeps SentencePiece's leading space."""
-        return Decoder(self.bytes_of)
+        return StreamDecoder(self.bytes_of)
 
     def bytes_of(self, id: SupportsIndex) -> bytes:
         """What one token adds to the text, which may be part of a character."""
@@ -89,7 +84,7 @@ class Tokenizer:
                     f"the token id {index} is outside the vocabulary of {self._vocabulary.name}; "
                     f"ids go from 0 to {self.size - 1}"
                 )
-            data = self._bytes[index] = _token_bytes(self._vocabulary, index)
+            data = self._bytes[index] = self._vocabulary.bytes_of(index)
         return data
 
     def chat_ids(
@@ -100,10 +95,11 @@ class Tokenizer:
     ) -> list[int]:
         """The prompt for the assistant's next turn. `variables`, such as `tools`, go to the template too.
 
-        Only the template can write a control token: its spelling in a message stays text.
+        Only the template can write a control token: text in a message that looks like one stays text.
         `date` is the day for a template that writes one, by default today.
         """
-        ids = self._encoder.encode(self._chat.parts(messages, date, variables))
+        ids = self._pipeline.encode(self._chat.render(messages, date, variables))
+        # Some templates write BOS and some do not. The prompt gets at most one.
         while ids[:2] == [self.bos, self.bos]:
             del ids[0]
         if self.add_bos and self.bos is not None and ids[:1] != [self.bos]:
@@ -111,17 +107,9 @@ class Tokenizer:
         return ids
 
     @cached_property
-    def _chat(self) -> Chat:
-        return Chat(self._vocabulary)
-
-
-def _token_bytes(vocabulary: Vocabulary, id: int) -> bytes:
-    token = vocabulary.tokens[id]
-    if not vocabulary.byte_level:
-        if re.fullmatch("<0x[0-9A-F]{2}>", token):
-            return bytes.fromhex(token[3:5])
-        token = token.replace(SPACE, " ")
-    elif token not in vocabulary.added:
-        with contextlib.suppress(UnicodeEncodeError):  # outside the alphabet, it stands for itself
-            return token.translate(_TO_LATIN1).encode("latin-1")
-    return token.encode(errors="replace")
+    def _chat(self) -> ChatRenderer:
+        vocabulary = self._vocabulary
+        controls = {text: token for text, token in vocabulary.added.items() if token.control}
+        templates = vocabulary.template, vocabulary.tool_template
+        split = TokenMatcher(controls).split
+        return ChatRenderer(vocabulary.name, *templates, vocabulary.template_tokens, controls, split)

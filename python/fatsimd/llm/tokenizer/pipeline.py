@@ -1,0 +1,177 @@
+"""Text to ids, in three stages: added tokens are matched, the text between them is normalized and cut into
+words, and a subword model (BPE, WordPiece or Unigram) turns each distinct word into tokens.
+
+Each of the last two stages is a `Tokenizer` of the `tokenizers` library, of which only `encode` is called.
+
+Building the library's tables for a whole vocabulary takes longer than loading a small model. But a word can
+only become tokens that are substrings of it, so the first few short texts get tables of just those tokens.
+The ids are the same.
+"""
+
+import json
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import compress, count
+from typing import Any
+
+from fatsimd._errors import FileError
+from fatsimd.llm.tokenizer.added_tokens import TokenMatcher
+from fatsimd.llm.tokenizer.vocabulary import (
+    BYTE_ALPHABET,
+    BYTE_LEVEL_STEP,
+    Vocabulary,
+    from_byte_alphabet,
+    pipeline_steps,
+)
+
+_SHORT_TEXTS = 3  # a process that encodes more will probably live long enough to repay the whole tables
+_SUBSTRINGS_PER_TOKEN = 4  # listing more substrings than this costs about as much as the whole tables
+_LONG_WORD = 64
+
+TextToWords = Callable[[str], list[str]]
+WordToIds = Callable[[str], list[int]]
+
+
+class Pipeline:
+    """Safe to share between threads."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        added, unknown = vocabulary.added.items(), vocabulary.options.get("unk_token")
+        self._matcher = TokenMatcher({text: token for text, token in added if not token.control})
+        self._controls = {token.id for text, token in added if token.control and text != unknown}
+        self._texts_seen = count()
+        self._whole_model: WordToIds | None = None
+        self._building = threading.Lock()
+
+    def encode(self, fragments: Iterable[str | int]) -> list[int]:
+        """Ids pass through, and the texts between them become any tokens but control tokens."""
+        try:
+            words = list(self._words(fragments))
+            distinct = {word for word in words if isinstance(word, str)}
+            model = self._model_for(distinct)
+            ids = {word: self._encode_word(model, word) for word in distinct}
+        except (MemoryError, ImportError):
+            raise
+        except Exception as error:  # the library raises nothing more specific
+            raise FileError(
+                f"{self._vocabulary.name}: the tokenizer is malformed ({error!s:.160}); download it again"
+            ) from error
+        return [id for word in words for id in (ids[word] if isinstance(word, str) else (word,))]
+
+    def _words(self, fragments: Iterable[str | int]) -> Iterator[str | int]:
+        at_start = True
+        for fragment in fragments:
+            for piece in self._matcher.split(fragment) if isinstance(fragment, str) else [fragment]:
+                if isinstance(piece, int):
+                    yield piece
+                else:
+                    yield from self._first_words(piece) if at_start else self._later_words(piece)
+                at_start = False
+
+    def _encode_word(self, model: WordToIds, word: str) -> list[int]:
+        ids = model(word)
+        if self._controls.isdisjoint(ids):
+            return ids
+        # In some vocabularies ordinary text can lead to a control token. Halve the word until it does not.
+        half = len(word) // 2
+        return self._encode_word(model, word[:half]) + self._encode_word(model, word[half:]) if half else []
+
+    @cached_property
+    def _first_words(self) -> TextToWords:
+        return _pre_tokenizer(self._vocabulary.normalizer, pipeline_steps(self._vocabulary.pre_tokenizer))
+
+    @cached_property
+    def _later_words(self) -> TextToWords:
+        """For text after an added token, which does not get the space that only the start of a text gets."""
+        steps = pipeline_steps(self._vocabulary.pre_tokenizer)
+        steps = [s | {"prepend_scheme": "never"} if s.get("prepend_scheme") == "first" else s for s in steps]
+        return _pre_tokenizer(self._vocabulary.normalizer, steps)
+
+    @cached_property
+    def _longest_token(self) -> int:
+        return max(map(len, self._vocabulary.tokens), default=0)
+
+    def _model_for(self, words: Collection[str]) -> WordToIds:
+        vocabulary = self._vocabulary
+        if self._whole_model is None and next(self._texts_seen) < _SHORT_TEXTS:
+            longest = max(map(len, words), default=0)
+            if longest > _LONG_WORD:  # SentencePiece BPE takes the whole text as one word
+                longest = min(longest, self._longest_token)
+            substrings = sum(len(word) * min(len(word), longest) for word in words)
+            if substrings <= _SUBSTRINGS_PER_TOKEN * len(vocabulary.tokens):
+                return _subword_model(vocabulary, _reachable_ids(vocabulary, words, longest))
+        with self._building:
+            if self._whole_model is None:
+                self._whole_model = _subword_model(vocabulary, range(len(vocabulary.tokens)))
+            return self._whole_model
+
+
+def _compiled(tokenizer: Any) -> Any:
+    """Since version 1.0 a `Tokenizer` is only a description, and what it compiles to has `encode`."""
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+
+def _pre_tokenizer(normalizer: Any, steps: list[dict[str, Any]]) -> TextToWords:
+    """A function from a text to its normalized words.
+
+    The library does not show the words that it finds, only ids. So the subword model here is a BPE without
+    merges, which has two tokens for each byte: one for inside a word, and one with a space for a word's end.
+    Joining the tokens gives the words in the byte-level alphabet, which has no space of its own.
+    """
+    from tokenizers import Tokenizer
+
+    byte_level = [step["type"] == "ByteLevel" for step in steps]
+    for cut in range(1, len(steps)):
+        # Version 1 refuses a step after ByteLevel, as Falcon has, and any before one that adds a space.
+        if byte_level[cut - 1] or (byte_level[cut] and steps[cut]["add_prefix_space"]):
+            first, second = _pre_tokenizer(normalizer, steps[:cut]), _pre_tokenizer(None, steps[cut:])
+            return lambda text: [word for piece in first(text) for word in second(piece)]
+
+    tokens = BYTE_ALPHABET + [f"{letter} " for letter in BYTE_ALPHABET]
+    model = {"type": "BPE", "vocab": dict(zip(tokens, count())), "merges": [], "end_of_word_suffix": " "}
+    sequence = {"type": "Sequence", "pretokenizers": steps if any(byte_level) else [*steps, BYTE_LEVEL_STEP]}
+    spec = {"normalizer": normalizer, "pre_tokenizer": sequence, "model": model}
+    tokenizer = _compiled(Tokenizer.from_str(json.dumps(spec)))
+
+    def words(text: str) -> list[str]:
+        found = "".join(map(tokens.__getitem__, tokenizer.encode(text).ids)).split()
+        return found if any(byte_level) else [from_byte_alphabet(word).decode() for word in found]
+
+    return words
+
+
+def _reachable_ids(vocabulary: Vocabulary, words: Iterable[str], longest: int) -> list[int]:
+    """All the tokens that these words could become, given that none has over `longest` characters."""
+    wanted = {
+        word[start:stop]
+        for word in words
+        for stop in range(len(word) + 1)
+        for start in range(max(stop - longest, 0), stop)
+    }
+    if prefix := vocabulary.options.get("continuing_subword_prefix"):
+        wanted |= {prefix + substring for substring in wanted}
+    if scores := vocabulary.scores:  # Unigram scores an unknown character relative to its worst token
+        wanted.add(vocabulary.tokens[scores.index(min(scores))])
+    wanted.update((f"<0x{byte:02X}>" for byte in range(256)), [vocabulary.options.get("unk_token", "")])
+    return list(compress(count(), map(wanted.__contains__, vocabulary.tokens)))
+
+
+def _subword_model(vocabulary: Vocabulary, ids: Sequence[int]) -> WordToIds:
+    """A function from a word to its ids, whose tables hold only the tokens with these ids."""
+    from tokenizers import Tokenizer, models
+
+    tokens = dict(zip(map(vocabulary.tokens.__getitem__, ids), ids, strict=True))
+    tokens.pop("", None)
+    options = vocabulary.options
+    if vocabulary.model != "Unigram":
+        merges = [vocabulary.merges(tokens)] if vocabulary.model == "BPE" else []
+        tokenizer = _compiled(Tokenizer(getattr(models, vocabulary.model)(tokens, *merges, **options)))
+        return lambda word: tokenizer.encode(word).ids
+    # Unigram takes no ids: it numbers its tokens by their places in the list. Added tokens have no score.
+    kept = [id for id in tokens.values() if id < len(vocabulary.scores)]
+    scored = [(vocabulary.tokens[id], vocabulary.scores[id]) for id in kept]
+    unknown = kept.index(tokens[options["unk_token"]]) if "unk_token" in options else None
+    tokenizer = _compiled(Tokenizer(models.Unigram(scored, unknown, options.get("byte_fallback", False))))
+    return lambda word: [kept[place] for place in tokenizer.encode(word).ids]
