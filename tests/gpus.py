@@ -10,7 +10,8 @@ from pathlib import Path
 import host_cupy
 import needs
 from fatsimd import gpu
-from fatsimd.gpu.device import NVRTC_OPTIONS, PRELUDE, NoDeviceError
+from fatsimd.gpu.device import NVRTC_OPTIONS, PRELUDE
+from fatsimd.gpu.errors import NoDeviceError
 
 
 def devices(api):

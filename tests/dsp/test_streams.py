@@ -233,6 +233,8 @@ def test_a_program_can_be_pickled():
     program = dsp.compile(dsp.compile(lambda x: abs(x)).graph(), backend="c")
     copy = pickle.loads(pickle.dumps(program))
     assert not copy._executables and copy.render([-2.0]).tolist() == [2]
+    released = pickle.dumps(program, protocol=0).replace(b"V_executables\n", b"V_plans\n")  # as in 0.1.0
+    assert b"_plans" in released and pickle.loads(released).render([-2.0]).tolist() == [2]
 
 
 @pytest.mark.parametrize(

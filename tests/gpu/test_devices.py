@@ -8,7 +8,7 @@ import gpus
 from fatsimd import gpu
 from fatsimd._errors import ArgumentError
 from fatsimd.gpu import selfcheck
-from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
+from fatsimd.gpu.errors import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
 
 DIALECT = """
 CONSTANT int32_t OFFSETS[2] = {0, 1};
@@ -58,10 +58,6 @@ def test_the_self_check_passes_once(device, monkeypatch):
     assert selfcheck.faults(device) == []
 
 
-def test_the_self_check_of_float64():
-    assert selfcheck.faults(gpus.devices("cuda")[0], float64=True) == []
-
-
 @pytest.mark.parametrize(
     ("honest", "planted", "fault"),
     [
@@ -71,14 +67,14 @@ def test_the_self_check_of_float64():
     ],
 )
 def test_the_self_check_sees_planted_faults(honest, planted, fault, monkeypatch):
-    source = selfcheck.source(False).replace(honest, planted)
-    monkeypatch.setattr(selfcheck, "source", lambda float64: source)
+    source = selfcheck.source().replace(honest, planted)
+    monkeypatch.setattr(selfcheck, "source", lambda: source)
     [found] = selfcheck.faults(gpus.devices("cuda")[0])
     assert fault in found
 
 
 def test_nvrtc_neither_fuses_nor_approximates():
-    source = selfcheck.source(False) + DIALECT
+    source = selfcheck.source() + DIALECT
     assert not gpus.inexact_instructions(gpus.ptx(source))
     assert {"fma.rn.ftz.f32", "sqrt.approx.ftz.f32"} <= gpus.inexact_instructions(
         gpus.ptx(source, ["--use_fast_math"])

@@ -17,7 +17,7 @@ import host_cupy as cupy
 from fatsimd import exact
 from fatsimd.devtools.gpu import exact as suite
 from fatsimd.exact.gpu import blocks, kernels, moduli, pipeline, substrates
-from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
+from fatsimd.gpu.errors import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
 from rationals import STYLES, assert_same, complex_dot, draw, rounded_dot
 
 INF, NAN, MOST, LEAST = math.inf, math.nan, sys.float_info.max, 5e-324

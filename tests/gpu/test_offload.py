@@ -19,7 +19,7 @@ from fatsimd.dsp.gpu import costs, dispatch, emitter, offload, workers
 from fatsimd.dsp.runtime.clips import make_batch
 from fatsimd.gpu import calibration, selfcheck
 from fatsimd.gpu.calibration import Speeds
-from fatsimd.gpu.device import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
+from fatsimd.gpu.errors import CompileError, DeviceLostError, DeviceMemoryError, NoDeviceError
 
 CLIPS = [np.random.default_rng(n).uniform(-1, 1, (n, 2)) for n in (5000, 0, 1, 700, 4096, *range(250, 263))]
 PARAMS = [{"pole": number / 20} for number in range(len(CLIPS))]

@@ -13,8 +13,7 @@ import numpy as np
 from fatsimd import _native
 from fatsimd.core.receipt import Elapsed
 from fatsimd.dsp.driver.executables import Executable
-from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.runtime.clips import ClipBatch, Clips, make_batch
+from fatsimd.dsp.runtime.clips import ClipBatch
 from fatsimd.dsp.runtime.streams import Stream
 
 if TYPE_CHECKING:
@@ -103,19 +102,12 @@ def _offloaded(batch: ClipBatch, backend: str, threads: int) -> "Outcome | None"
     return offload.render_if_faster(batch, threads)
 
 
-def render_batch(
-    executable: Executable,
-    backend: str,
-    inputs: Clips,
-    flat: list[bool],
-    tail: int,
-    params: Any,
-    threads: int,
-) -> Batch:
-    started, batch = Elapsed.now(), make_batch(executable, inputs, tail, params)
+def render_batch(batch: ClipBatch, backend: str, flat: list[bool], threads: int) -> Batch:
+    """`flat` says which clips were given as [frames]. A mono result of those has that shape too."""
+    started, graph = Elapsed.now(), batch.executable.graph
     threads = threads or _native.info()["threads"]
     outcome = _offloaded(batch, backend, threads)
-    left = outcome.left if outcome else range(len(inputs))
+    left = outcome.left if outcome else range(len(batch.inputs))
     receipt = _on_cpu(batch, left, threads)
     reports = outcome.reports if outcome else []
     _warn_of_faults(batch, [number for report in reports for number in report.faulty])
@@ -130,20 +122,15 @@ def render_batch(
     receipt |= {
         "backend": next((report.device.api for report in reports if report.clips), receipt["backend"]),
         "threads": threads,
-        "batch": len(inputs),
+        "batch": len(batch.inputs),
         "kernels": receipt["kernels"]
         + [kernel for report in reports for kernel in report.kernels(why["reason"])],
         "wall_seconds": elapsed.wall,
         "cpu_seconds": elapsed.cpu,
         "offload": why | {"cpu_clips": len(left), "devices": [report.record() for report in reports]},
     }
-    latency, mono = executable.graph.latency, executable.graph.output_channels == 1
+    start, mono = graph.latency, graph.output_channels == 1
     if isinstance(batch.outputs, np.ndarray):
-        return Batch(
-            batch.outputs[:, latency:, 0] if mono and all(flat) else batch.outputs[:, latency:], receipt
-        )
-    clips: list[Floats] = [
-        out[latency:, 0] if mono and plain else out[latency:]
-        for out, plain in zip(batch.outputs, flat, strict=True)
-    ]
-    return Batch(clips, receipt)
+        return Batch(batch.outputs[:, start:, 0] if mono and all(flat) else batch.outputs[:, start:], receipt)
+    clips = zip(batch.outputs, flat, strict=True)
+    return Batch([out[start:, 0] if mono and is_flat else out[start:] for out, is_flat in clips], receipt)

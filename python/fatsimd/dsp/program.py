@@ -15,20 +15,13 @@ from fatsimd.dsp import batches, ir, passes
 from fatsimd.dsp.backends import export
 from fatsimd.dsp.driver import executables, explanation
 from fatsimd.dsp.driver.executables import Executable
-from fatsimd.dsp.ir import Floats, Graph, verifier
+from fatsimd.dsp.ir import MOST_FRAMES, Floats, Graph, verifier
 from fatsimd.dsp.language import signals, tracer
 from fatsimd.dsp.passes.options import Hints, Options
 from fatsimd.dsp.profiling import counters, hints
 from fatsimd.dsp.profiling.guided_stream import GuidedStream
-from fatsimd.dsp.runtime.clips import as_clips, channels_of
-from fatsimd.dsp.runtime.streams import (
-    MOST_FRAMES,
-    Stream,
-    as_audio,
-    checked_params,
-    parameter_values,
-    require_memory,
-)
+from fatsimd.dsp.runtime.clips import as_clips, channels_of, make_batch
+from fatsimd.dsp.runtime.streams import Stream, as_audio, checked_params, parameter_values, require_memory
 from fatsimd.tuning.profiles.profile import Profile, stored_profile
 
 Source = Callable[..., Any] | Graph
@@ -259,7 +252,7 @@ class Program:
         inputs, flat = as_clips(clips, generator=not self.channels)
         executable = self._executable(channels_of(inputs))
         extra, count = checks.whole("tail", tail, 0, MOST_FRAMES), checks.thread_count(threads)
-        return batches.render_batch(executable, self._backend, inputs, flat, extra, params, count)
+        return batches.render_batch(make_batch(executable, inputs, extra, params), self._backend, flat, count)
 
 
 def compile(

@@ -10,8 +10,8 @@ from fatsimd._errors import ArgumentError, OutOfMemoryError
 from fatsimd.core.checks import whole
 from fatsimd.core.machine import available_memory
 from fatsimd.exact.base.bilinear import as_pairs
-from fatsimd.exact.base.execution import run
-from fatsimd.exact.base.operands import Array, axes_of, choice, converted, float_type, operand, rounding_of
+from fatsimd.exact.base.execution import rounding_of, run
+from fatsimd.exact.base.operands import Array, axes_of, choice, converted, float_type, operand
 
 Norm = Literal["backward", "ortho", "forward"] | None
 

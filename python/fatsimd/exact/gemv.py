@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError
 from fatsimd.exact.base.bilinear import as_complex, as_factors, as_pairs, integer_product
-from fatsimd.exact.base.execution import run
+from fatsimd.exact.base.execution import rounding_of, run
 from fatsimd.exact.base.operands import (
     Array,
     broadcast_batches,
@@ -17,7 +17,6 @@ from fatsimd.exact.base.operands import (
     float_type,
     is_integer,
     operand,
-    rounding_of,
 )
 
 

@@ -79,7 +79,7 @@ def _of_floats(a: Array, b: Array, batch: tuple[int, ...], options: _Options) ->
     dtype, pair = float_type(a, b), options.accuracy == "double-double"
     dtype = np.result_type(dtype, np.float64) if pair else dtype
     a, b = (converted(name, x, np.float64) if x.dtype == object else x for name, x in (("a", a), ("b", b)))
-    outs = [_empty((*batch, a.shape[-2], b.shape[-1]), dtype) for _ in range(1 + pair)]
+    outs = [_empty((*batch, a.shape[-2], b.shape[-1]), dtype) for _ in range(2 if pair else 1)]
     _multiply(a, b, batch, outs, dtype.name, options)
     return outs
 
@@ -115,7 +115,8 @@ def _multiply(
         return True
     for left, right, *results in _stacks(_in_library_type(a), _in_library_type(b), batch, outs):
         names = {"out_type": out_type, "accuracy": options.accuracy, "substrate": options.substrate}
-        product = _native.Product(left, right, results[0], (*results, None)[1], options.threads, **names)
+        low = results[1] if len(results) > 1 else None
+        product = _native.Product(left, right, results[0], low, options.threads, **names)
         fits = product.execute()
         if is_recording():
             shape = {"batch": len(left), "shape": [*left.shape[1:], right.shape[2]]}

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.exact.base.bilinear import as_factors, as_pairs, integer_product
-from fatsimd.exact.base.execution import run
-from fatsimd.exact.base.operands import Array, converted, float_type, is_integer, operand, rounding_of
+from fatsimd.exact.base.execution import rounding_of, run
+from fatsimd.exact.base.operands import Array, converted, float_type, is_integer, operand
 
 
 def spmv(csr: Any, x: ArrayLike, *, threads: int | None = None) -> Array:

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.exact.base.bilinear import as_complex, integer_product
-from fatsimd.exact.base.execution import run
-from fatsimd.exact.base.operands import Array, choice, converted, float_type, is_integer, operand, rounding_of
+from fatsimd.exact.base.execution import rounding_of, run
+from fatsimd.exact.base.operands import Array, choice, converted, float_type, is_integer, operand
 
 Boundary = Literal["reflect", "constant", "nearest", "mirror", "wrap"]
 

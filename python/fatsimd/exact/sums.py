@@ -8,17 +8,8 @@ from numpy.typing import ArrayLike
 
 from fatsimd._errors import ArgumentError, UnsupportedError
 from fatsimd.exact.base.bilinear import as_complex, as_factors, as_pairs, integer_product, narrowed
-from fatsimd.exact.base.execution import run
-from fatsimd.exact.base.operands import (
-    Array,
-    axes_of,
-    choice,
-    converted,
-    float_type,
-    is_integer,
-    operand,
-    rounding_of,
-)
+from fatsimd.exact.base.execution import rounding_of, run
+from fatsimd.exact.base.operands import Array, axes_of, choice, converted, float_type, is_integer, operand
 
 Axis = int | tuple[int, ...] | None
 Method = Literal["exact", "kahan"]
@@ -104,9 +95,8 @@ def _as_rows(values: Array, axis: Axis, keepdims: bool) -> tuple[Array, list[int
 def _reduce(name: str, threads: int | None, *rows: Array) -> Array:
     format, native = rounding_of(rows[0].dtype), rows[0].dtype.newbyteorder("=")
     inputs = (each.astype(native, copy=False) for each in rows)
-    return run(name, 1, *inputs, threads=threads, shape=rows[0].shape[1:], format=format, rounding=format)[
-        :, 0
-    ]
+    out = run(name, 1, *inputs, threads=threads, shape=rows[0].shape[1:], format=format, rounding=format)
+    return out[:, 0]
 
 
 def _integer_sums(rows: Array, threads: int | None) -> Array:

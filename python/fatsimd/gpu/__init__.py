@@ -7,7 +7,8 @@ import os
 import re
 
 from fatsimd._errors import ArgumentError
-from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
+from fatsimd.gpu.device import Device
+from fatsimd.gpu.errors import DeviceError, NoDeviceError
 
 APIS = ("cuda", "opencl")  # a card that has both is used through the first
 

@@ -9,18 +9,8 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from fatsimd.gpu.device import (
-    NVRTC_OPTIONS,
-    Buffer,
-    CompileError,
-    Device,
-    DeviceLostError,
-    DeviceMemoryError,
-    Kernel,
-    Queue,
-    Traits,
-    first_error,
-)
+from fatsimd.gpu.device import NVRTC_OPTIONS, Buffer, Device, Kernel, Queue, Traits
+from fatsimd.gpu.errors import CompileError, DeviceLostError, DeviceMemoryError, first_error
 
 _NO_MEMORY = 2  # the status in the runtime's API and in the driver's
 _MOST_THREADS_PER_BLOCK = 0  # CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK

@@ -1,4 +1,4 @@
-"""What OpenCL and CUDA have in common, and how either can fail."""
+"""What OpenCL and CUDA have in common: devices, and their queues."""
 
 import abc
 import hashlib
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fatsimd._errors import Error, OutOfMemoryError, UnsupportedError
 from fatsimd.core.caches import read_record, write_record
 
 Buffer = Any  # device memory: a pyopencl.Buffer, or a contiguous cupy.ndarray
@@ -21,36 +20,6 @@ PRELUDE = Path(__file__).with_name("prelude.h").read_text("utf-8")
 NVRTC_OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 _KEPT_MODULES = 64
 _SCHEMA = 1
-
-
-class DeviceError(Error):
-    """A GPU cannot do the work. The CPU still can."""
-
-    reason = "device_error"  # for receipts and events
-
-
-class NoDeviceError(DeviceError, UnsupportedError):
-    """The package, the driver or a fitting device is missing."""
-
-    reason = "no_device"
-
-
-class CompileError(DeviceError):
-    """The driver's compiler refused a kernel."""
-
-    reason = "compile_failed"
-
-
-class DeviceMemoryError(DeviceError, OutOfMemoryError):
-    """The device refused the memory."""
-
-    reason = "out_of_memory"
-
-
-class DeviceLostError(DeviceError):
-    """The device failed while it worked."""
-
-    reason = "device_lost"
 
 
 @dataclass(frozen=True)
@@ -157,8 +126,3 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def queue(self) -> Queue: ...
-
-
-def first_error(log: object) -> str:
-    lines = [line.strip() for line in str(log).splitlines() if line.strip()] or ["no message"]
-    return next((line for line in lines if "error" in line), lines[0])[:300]

@@ -10,17 +10,8 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from fatsimd.gpu.device import (
-    Buffer,
-    CompileError,
-    Device,
-    DeviceLostError,
-    DeviceMemoryError,
-    Kernel,
-    Queue,
-    Traits,
-    first_error,
-)
+from fatsimd.gpu.device import Buffer, Device, Kernel, Queue, Traits
+from fatsimd.gpu.errors import CompileError, DeviceLostError, DeviceMemoryError, first_error
 
 _NO_MEMORY = (
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,

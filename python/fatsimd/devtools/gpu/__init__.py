@@ -8,7 +8,8 @@ from typing import Any
 from fatsimd import gpu
 from fatsimd.devtools.gpu.results import Check, Figure, Size
 from fatsimd.gpu import calibration, selfcheck
-from fatsimd.gpu.device import Device, DeviceError
+from fatsimd.gpu.device import Device
+from fatsimd.gpu.errors import DeviceError
 
 # Modules here. `verify(devices, size)` yields checks, and `bench(devices, size)` figures and checks, for the
 # devices of one API that passed the self-check.

@@ -61,14 +61,13 @@ def check_effect(name: str, devices: list[Device], size: Size) -> Check:
     """On clips of unequal length, each with its own parameters, and one with awkward samples."""
     program, (count, frames) = dsp.compile(EFFECTS[name], backend="vm"), _VERIFIED[size]
     executable = program._executable(2 if program.channels else 0)
-    clips = [
-        _noise(frames - number * (frames // count), executable.graph.channels) for number in range(count)
-    ]
+    graph = executable.graph
+    clips = [_noise(frames - number * (frames // count), graph.channels) for number in range(count)]
     clips[0][100:108] = np.array([np.nan, 0, np.inf, -0.0, 1e-42, 1e-30, 1e30, -4])[:, None]
     params = [
         {
             name: np.clip(np.multiply(p.default, 1 - number / 128), p.low, p.high)
-            for name, p in executable.graph.parameters.items()
+            for name, p in graph.parameters.items()
         }
         for number in range(count)
     ]

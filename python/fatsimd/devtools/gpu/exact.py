@@ -86,11 +86,8 @@ def _comparisons(
         candidate = functools.partial(product.on_device, device, left, right, accuracy, substrate)
         target = DGEMM_TARGET if (device.api, accuracy, substrate) == ("cuda", "fp64", None) else None
         yield Figure(name, device.label, against, speedup(candidate, dgemm, size), target)
-        yield Check(
-            name,
-            device.label,
-            _difference(fetch(candidate()[rows]), exact.matmul(a[rows], b, accuracy=accuracy)),
-        )
+        expected = exact.matmul(a[rows], b, accuracy=accuracy)
+        yield Check(name, device.label, _difference(fetch(candidate()[rows]), expected))
 
 
 def bench(devices: list[Device], size: Size) -> Iterator[Check | Figure]:

@@ -207,11 +207,8 @@ def picture(executable: Executable) -> str:
     for row, boxes in rows.items():
         for column, (number, step, used) in enumerate(boxes):
             (x, y), how = corner(row, column), used.how.partition(":")[0]
-            texts = (
-                f"{label(executable, step)} × {step.width}",
-                f"task {number}, {how}",
-                _where(executable, step),
-            )
+            title = f"{label(executable, step)} × {step.width}"
+            texts = title, f"task {number}, {how}", _where(executable, step)
             colour = _COLOURS.get(how, "#f3ebff")
             parts.append(
                 f'<rect x="{x}" y="{y}" width="{_BOX[0]}" height="{_BOX[1]}" '

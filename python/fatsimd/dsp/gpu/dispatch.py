@@ -15,7 +15,8 @@ from fatsimd.dsp.gpu.emitter import Code
 from fatsimd.dsp.gpu.workers import Worker, kernel_records
 from fatsimd.dsp.ir import Floats
 from fatsimd.dsp.runtime.clips import ClipBatch, stacked
-from fatsimd.gpu.device import Device, DeviceError
+from fatsimd.gpu.device import Device
+from fatsimd.gpu.errors import DeviceError
 
 WORKERS = 4  # for each device
 TUNED_FROM = 1 << 25  # frames; a smaller batch is over before tuning would be

@@ -218,23 +218,20 @@ class _Emitter:
 
     def loop(self, loop: TileLoop, start: str, count: str, depth: int = 0) -> list[str]:
         done, at, size = f"done{depth}", f"start{depth}", f"count{depth}"
-        lines = [
-            f"const uint32_t {at} = {start} + {done}, {size} = smaller_of({loop.tile}, {count} - {done});"
-        ]
+        lines = [f"const uint32_t {at} = {start} + {done}, {size} = min_u32({loop.tile}, {count} - {done});"]
         for steps in loop.rounds:
             for step in steps:
-                lines += (
-                    self.loop(step, at, size, depth + 1)
-                    if isinstance(step, TileLoop)
-                    else self.phase(step, at, size)
-                )
+                if isinstance(step, TileLoop):
+                    lines += self.loop(step, at, size, depth + 1)
+                else:
+                    lines += self.phase(step, at, size)
             lines.append("BARRIER();")
         return _block(f"for (uint32_t {done} = 0; {done} < {count}; {done} += {loop.tile})", lines)
 
     def kernel(self, name: str, stage: Stage) -> list[str]:
         start, count = "first", "frames"
         if stage.sliced:
-            start, count = f"first + SLICE * {SLICE}", f"smaller_of({SLICE}, frames - SLICE * {SLICE})"
+            start, count = f"first + SLICE * {SLICE}", f"min_u32({SLICE}, frames - SLICE * {SLICE})"
         lines = ["GLOBAL float *memory = MEMORY;", *self.loop(stage.loop, start, count)]
         return ["", *_block(f"KERNEL {name}(PARAMETERS)", lines)]
 

@@ -23,7 +23,7 @@
 #define MEMORY (memories + CLIP * FLOATS)
 #define PARALLEL_FOR(i, count) for (uint32_t i = IN_GROUP; i < (count); i += GROUP_SIZE)
 
-FUNCTION uint32_t smaller_of(uint32_t a, uint32_t b) { return a < b ? a : b; }
+FUNCTION uint32_t min_u32(uint32_t a, uint32_t b) { return a < b ? a : b; }
 FUNCTION int is_finite(float x) { return (float_bits(x) & 0x7fffffff) < 0x7f800000; }
 FUNCTION float without_tiny(float x) { return fabsf(x) < TINY ? 0.0f : x; }
 

@@ -10,7 +10,8 @@ from fatsimd.dsp.gpu import costs, dispatch, emitter
 from fatsimd.dsp.gpu.dataflow import make_dataflow
 from fatsimd.dsp.runtime.clips import ClipBatch
 from fatsimd.gpu import selfcheck
-from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
+from fatsimd.gpu.device import Device
+from fatsimd.gpu.errors import DeviceError, NoDeviceError
 
 _GAIN = 1.5  # the speed-up that a forecast must promise, since it is rough
 _MANY_CLIPS = 64  # this many fill a device even with short spans, which need smaller rings
@@ -28,9 +29,8 @@ class Outcome:
 
 def code_for(executable: Executable, lengths: list[int]) -> emitter.Code:
     short = len(lengths) >= _MANY_CLIPS or max(lengths) <= 2 * _SHORT_SPAN
-    return emitter.emit(
-        make_dataflow(executable.graph, executable.options), _SHORT_SPAN if short else _LONG_SPAN
-    )
+    flow = make_dataflow(executable.graph, executable.options)
+    return emitter.emit(flow, _SHORT_SPAN if short else _LONG_SPAN)
 
 
 def _usable(devices: list[Device], fast: bool) -> list[Device]:

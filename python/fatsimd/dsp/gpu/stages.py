@@ -88,12 +88,8 @@ def _tile_loop(flow: Dataflow, members: Collection[int], tile: int) -> TileLoop:
     recurrent = {index for index, kind in kinds.items() if kind == "serial"}
     serial = set(recurrent)
     for index in singles:
-        readers_allowed = serial if nodes[index].lanes >= _MANY_LANES else recurrent
-        if (
-            nodes[index].op in ir.ELEMENTWISE
-            and readers[index]
-            and readers_allowed.issuperset(readers[index])
-        ):
+        allowed = serial if nodes[index].lanes >= _MANY_LANES else recurrent
+        if nodes[index].op in ir.ELEMENTWISE and readers[index] and allowed.issuperset(readers[index]):
             serial.add(index)
             kinds[index] = "serial"
 

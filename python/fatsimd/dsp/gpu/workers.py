@@ -10,7 +10,8 @@ from fatsimd.dsp import ir
 from fatsimd.dsp.gpu.emitter import Code, Launch
 from fatsimd.dsp.ir import Floats
 from fatsimd.gpu.calibration import WARP, tuned_group_size
-from fatsimd.gpu.device import Device, DeviceMemoryError
+from fatsimd.gpu.device import Device
+from fatsimd.gpu.errors import DeviceMemoryError
 
 _GROUP_SIZES = 32, 64, 128, 256, 512, 1024
 

@@ -17,6 +17,7 @@ TICK = audio_constants().tick  # states are cleaned whenever the sample counter 
 TINY = 2.0 ** audio_constants().tiny_exponent
 GROUP = audio_constants().group  # the lanes that are summed in one tree, and the most in a lowered node
 MOST_LANES = 4096
+MOST_FRAMES = 1 << 40  # of a block or a clip
 LONGEST = 1 << 24  # of a delay, a table or a response: float32 counts exactly up to here
 
 # The elementwise ops, with their numbers of arguments. Each lane of each frame is computed by itself.
@@ -271,11 +272,9 @@ def in_cycles(count: int, needs: Callable[[int], Iterable[int]]) -> set[int]:
 def recurrences(graph: Graph) -> list[list[int]]:
     """The parts that must run sample by sample: each state, with the cycles of states that it is on."""
     nodes = graph.nodes
-    states = [index for index, node in enumerate(nodes) if node.op == "state"]
-    parts = components(
-        states, lambda i: nodes[i].args if nodes[i].op == "state" else same_frame_args(nodes[i])
-    )
-    return [part for part in parts if any(nodes[index].op == "state" for index in part)]
+    states = dict.fromkeys(index for index, node in enumerate(nodes) if node.op == "state")
+    parts = components(states, lambda i: nodes[i].args if i in states else same_frame_args(nodes[i]))
+    return [part for part in parts if any(index in states for index in part)]
 
 
 def recurrence_of(graph: Graph) -> dict[int, list[int]]:

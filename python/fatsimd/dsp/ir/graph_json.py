@@ -17,7 +17,7 @@ _ARRAYS, _TUPLES, _COUNTS = ("const", "table", "convolve"), ("param", "tap", "la
 _KINDS = {int: "a whole number", float: "a number", str: "a string", list: "a list", dict: "an object"}
 
 
-def _encode_floats(values: Any) -> list[float | str]:
+def _encode(values: Any) -> list[float | str]:
     """A float32 is exact as a double. JSON has no infinity or NaN, so those are their bits."""
     array = np.asarray(values, np.float32)
     numbers: list[float | str] = np.where(np.isfinite(array), array, 0).tolist()
@@ -38,18 +38,14 @@ def to_json(graph: Graph) -> str:
         "channels": graph.channels,
         "latency": graph.latency,
         "parameters": {
-            name: {
-                "default": _encode_floats(p.default),
-                "range": _encode_floats([p.low, p.high]),
-                "ramp": p.ramp,
-            }
+            name: {"default": _encode(p.default), "range": _encode([p.low, p.high]), "ramp": p.ramp}
             for name, p in graph.parameters.items()
         },
         "output": graph.outputs[0],
     }
     nodes = (
         {"op": op, "args": args, "lanes": lanes}
-        | ({} if attr is None else {"attr": _encode_floats(attr) if op in _ARRAYS else attr})
+        | ({} if attr is None else {"attr": _encode(attr) if op in _ARRAYS else attr})
         for op, args, lanes, attr, _ in graph.nodes
     )
     fields = "".join(f' "{key}": {json.dumps(value)},\n' for key, value in head.items())
@@ -63,7 +59,7 @@ def _field(record: Any, key: str, kind: type, owner: str) -> Any:
     return value
 
 
-def _decode_floats(record: Any, key: str, owner: str) -> Floats:
+def _decode(record: Any, key: str, owner: str) -> Floats:
     values = _field(record, key, list, owner)
     array = np.empty(len(values), np.float32)
     for position, value in enumerate(values):
@@ -80,7 +76,7 @@ def _node(record: Any, owner: str) -> Node:
     op = _field(record, "op", str, owner)
     attr: Any = None
     if op in _ARRAYS:
-        attr = _decode_floats(record, "attr", owner)
+        attr = _decode(record, "attr", owner)
     elif op in _TUPLES:
         attr = tuple(_field(record, "attr", list, owner))
     elif op in _COUNTS:
@@ -90,10 +86,10 @@ def _node(record: Any, owner: str) -> Node:
 
 def _parameter(name: str, record: Any) -> Parameter:
     owner = f"the parameter {name!r:.40}"
-    bounds = _decode_floats(record, "range", owner).tolist()
+    bounds = _decode(record, "range", owner).tolist()
     if not name.isidentifier() or len(bounds) != 2:
         raise ProgramError(f"the graph is not valid: {owner} needs an identifier as its name, and two bounds")
-    default = tuple(_decode_floats(record, "default", owner).tolist())
+    default = tuple(_decode(record, "default", owner).tolist())
     return Parameter(default, bounds[0], bounds[1], _field(record, "ramp", int, owner))
 
 

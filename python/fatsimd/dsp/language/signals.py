@@ -180,16 +180,15 @@ def holds_signals(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(isinstance(item, Signal) for item in value)
 
 
+def _lanes(value: Any) -> int:
+    if isinstance(value, Signal):
+        return value.lanes
+    return sum(map(_lanes, value)) if holds_signals(value) else len(tracer.floats(value, "a constant"))
+
+
 def lanes_of(*values: Value) -> int:
     """The lanes of a result that is computed from all of these."""
-    counts = {
-        value.lanes
-        if isinstance(value, Signal)
-        else sum(map(lanes_of, value))  # type: ignore[arg-type]
-        if holds_signals(value)
-        else len(tracer.floats(value, "a constant"))
-        for value in values
-    } - {1}
+    counts = set(map(_lanes, values)) - {1}
     if len(counts) > 1:
         fail(
             f"signals of {' and '.join(map(str, sorted(counts)))} lanes meet; each must have the same "

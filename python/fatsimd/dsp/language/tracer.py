@@ -118,10 +118,8 @@ def _compensate_latency(graph: Graph) -> Graph:
     for part in ir.components(range(len(nodes)), needs):
         marks = [nodes[index] for index in part if nodes[index].op == "latency"]
         if marks and ir.is_cycle(part, needs):
-            fail(
-                "a block with latency is inside a feedback loop, where it cannot be made up for",
-                marks[0].where,
-            )
+            message = "a block with latency is inside a feedback loop, where it cannot be made up for"
+            fail(message, marks[0].where)
         arriving = max((latencies.get(arg, 0) for index in part for arg in needs(index)), default=0)
         latencies.update(dict.fromkeys(part, arriving + sum(mark.attr for mark in marks)))
         if (total := latencies[part[0]]) > ir.LONGEST:

@@ -6,19 +6,16 @@ import numpy as np
 
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import Builder, Graph, Node
-from fatsimd.dsp.passes.expressions import uniform
+from fatsimd.dsp.passes.expressions import peephole, uniform
 from fatsimd.dsp.passes.options import Options
 
 
-def tabulate(graph: Graph, _: Options) -> tuple[Graph, str]:
-    def rule(builder: Builder, node: Node, _: int) -> int | None:
-        values = [uniform(builder.nodes[arg]) for arg in node.args[1:]] if node.op == "switch" else []
-        if len(values) < 3 or None in values:
-            return None
-        return builder.add("table", node.args[0], attr=np.array(values, np.float32))
-
-    graph, count = ir.rewrite(graph, rule)
-    return graph, f"{count} switches over constants became tables"
+@peephole("switches over constants became tables")
+def tabulate(builder: Builder, node: Node, _: int) -> int | None:
+    values = [uniform(builder.nodes[arg]) for arg in node.args[1:]] if node.op == "switch" else []
+    if len(values) < 3 or None in values:
+        return None
+    return builder.add("table", node.args[0], attr=np.array(values, np.float32))
 
 
 def exclusive_cone(

@@ -1,5 +1,6 @@
 """Passes that rewrite expressions. All but fast_math keep every bit, also of -0 and infinity."""
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import Builder, Floats, Graph, Node
 from fatsimd.dsp.passes.options import Options
+
+GraphPass = Callable[[Graph, Options], tuple[Graph, str]]
 
 
 def _from_bits(bits: Any) -> Any:
@@ -44,6 +47,17 @@ def uniform(node: Node) -> float | None:
     return float(node.attr[0]) if same else None
 
 
+def peephole(note: str) -> Callable[[ir.Rule], GraphPass]:
+    """Makes a pass of a rule that looks at one node, as for `ir.rewrite`. `note` follows the count."""
+
+    def run(rule: ir.Rule, graph: Graph, _: Options) -> tuple[Graph, str]:
+        with np.errstate(all="ignore"):  # constants may overflow, or be NaN
+            graph, count = ir.rewrite(graph, rule)
+        return graph, f"{count} {note}"
+
+    return lambda rule: functools.partial(run, rule)
+
+
 def specialize(graph: Graph, options: Options) -> tuple[Graph, str]:
     """Parameters that the caller fixed, or whose range is one value, become constants."""
     known = {name: np.array(p.default) for name, p in graph.parameters.items() if p.low == p.high}
@@ -57,24 +71,20 @@ def specialize(graph: Graph, options: Options) -> tuple[Graph, str]:
     return graph, f"{count} uses of parameters became constants"
 
 
-def fold(graph: Graph, _: Options) -> tuple[Graph, str]:
-    def rule(builder: Builder, node: Node, _: int) -> int | None:
-        args = [builder.nodes[arg] for arg in node.args]
-        if node.op == "select" and (condition := uniform(args[0])) is not None:
-            return node.args[1 if condition else 2]
-        if not args or any(arg.op != "const" for arg in args):
-            return None
-        values: list[Floats] = [arg.attr for arg in args]
-        if node.op == "lanes":
-            return builder.constant(np.concatenate(values)[list(node.attr)], node.lanes)
-        if node.op == "table":
-            index = np.minimum(_FOLDS["max"](values[0], 0), len(node.attr) - 1)
-            return builder.constant(node.attr[index.astype(int)], node.lanes)
-        return builder.constant(_FOLDS[node.op](*values), node.lanes) if node.op in _FOLDS else None
-
-    with np.errstate(all="ignore"):
-        graph, count = ir.rewrite(graph, rule)
-    return graph, f"{count} operations on constants were done now"
+@peephole("operations on constants were done now")
+def fold(builder: Builder, node: Node, _: int) -> int | None:
+    args = [builder.nodes[arg] for arg in node.args]
+    if node.op == "select" and (condition := uniform(args[0])) is not None:
+        return node.args[1 if condition else 2]
+    if not args or any(arg.op != "const" for arg in args):
+        return None
+    values: list[Floats] = [arg.attr for arg in args]
+    if node.op == "lanes":
+        return builder.constant(np.concatenate(values)[list(node.attr)], node.lanes)
+    if node.op == "table":
+        index = np.minimum(_FOLDS["max"](values[0], 0), len(node.attr) - 1)
+        return builder.constant(node.attr[index.astype(int)], node.lanes)
+    return builder.constant(_FOLDS[node.op](*values), node.lanes) if node.op in _FOLDS else None
 
 
 def _hashable(attr: Any) -> Hashable:
@@ -112,7 +122,8 @@ def _constant_last(builder: Builder, node: Node) -> tuple[int, float | None]:
     return a, uniform(builder.nodes[b])
 
 
-def _identity(builder: Builder, node: Node, _: int) -> int | None:
+@peephole("operations such as x * 1 were simplified")
+def identities(builder: Builder, node: Node, _: int) -> int | None:
     op, args = node.op, [builder.nodes[arg] for arg in node.args]
     if op in ("add", "sub", "mul", "div"):
         x, c = _constant_last(builder, node)
@@ -136,31 +147,23 @@ def _identity(builder: Builder, node: Node, _: int) -> int | None:
     return None
 
 
-def identities(graph: Graph, _: Options) -> tuple[Graph, str]:
-    graph, count = ir.rewrite(graph, _identity)
-    return graph, f"{count} operations such as x * 1 were simplified"
+def _one_lane(builder: Builder, node: Node) -> int:
+    return builder.constant(node.attr[0], 1) if node.op == "const" else node.args[0]
 
 
-def reduce_strength(graph: Graph, _: Options) -> tuple[Graph, str]:
+@peephole("operations were made cheaper")
+def reduce_strength(builder: Builder, node: Node, _: int) -> int | None:
     """Divisions by powers of two become products, and what is the same in all lanes is computed for one."""
-
-    def one_lane(builder: Builder, node: Node) -> int:
-        return builder.constant(node.attr[0], 1) if node.op == "const" else node.args[0]
-
-    def rule(builder: Builder, node: Node, _: int) -> int | None:
-        if node.op in ir.ELEMENTWISE and node.lanes > 2:
-            args = [builder.nodes[arg] for arg in node.args]
-            if all(uniform(arg) is not None or ir.is_broadcast(builder.nodes, arg) for arg in args):
-                one = builder.add(node.op, *(one_lane(builder, arg) for arg in args))
-                return builder.add("lanes", one, lanes=node.lanes, attr=(0,) * node.lanes)
-        if node.op == "div" and (divisor := builder.nodes[node.args[1]]).op == "const":
-            mantissa, exponent = np.frexp(divisor.attr)
-            if (abs(mantissa) == 0.5).all() and (abs(exponent) < 120).all():
-                return builder.add("mul", node.args[0], builder.constant(1 / divisor.attr, node.lanes))
-        return None
-
-    graph, count = ir.rewrite(graph, rule)
-    return graph, f"{count} operations were made cheaper"
+    if node.op in ir.ELEMENTWISE and node.lanes > 2:
+        args = [builder.nodes[arg] for arg in node.args]
+        if all(uniform(arg) is not None or ir.is_broadcast(builder.nodes, arg) for arg in args):
+            one = builder.add(node.op, *(_one_lane(builder, arg) for arg in args))
+            return builder.add("lanes", one, lanes=node.lanes, attr=(0,) * node.lanes)
+    if node.op == "div" and (divisor := builder.nodes[node.args[1]]).op == "const":
+        mantissa, exponent = np.frexp(divisor.attr)
+        if (abs(mantissa) == 0.5).all() and (abs(exponent) < 120).all():
+            return builder.add("mul", node.args[0], builder.constant(1 / divisor.attr, node.lanes))
+    return None
 
 
 def fast_math(graph: Graph, options: Options) -> tuple[Graph, str]:
@@ -196,27 +199,21 @@ def fast_math(graph: Graph, options: Options) -> tuple[Graph, str]:
     return graph, f"{count} operations were rearranged, which changes bits"
 
 
-def compose(graph: Graph, _: Options) -> tuple[Graph, str]:
+@peephole("shuffles and delays were joined or dropped")
+def compose(builder: Builder, node: Node, _: int) -> int | None:
     """Shuffles of shuffles become one or none, and so do delays of delays."""
-
-    def rule(builder: Builder, node: Node, _: int) -> int | None:
-        nodes = builder.nodes
-        inner = nodes[node.args[0]] if node.op == "delay" else None
-        if inner and inner.op == "delay" and node.attr + inner.attr < ir.LONGEST:
-            return builder.add("delay", inner.args[0], attr=node.attr + inner.attr)
-        if node.op != "lanes":
-            return None
-        direct = ir.lane_sources(nodes, node)
-        inner_sources = {
-            arg: ir.lane_sources(nodes, nodes[arg]) for arg in node.args if nodes[arg].op == "lanes"
-        }
-        origins = [inner_sources[arg][lane] if arg in inner_sources else (arg, lane) for arg, lane in direct]
-        if (whole := builder.whole_node(origins)) is not None:
-            return whole
-        return builder.gather(origins) if inner_sources else None
-
-    graph, count = ir.rewrite(graph, rule)
-    return graph, f"{count} shuffles and delays were joined or dropped"
+    nodes = builder.nodes
+    inner = nodes[node.args[0]] if node.op == "delay" else None
+    if inner and inner.op == "delay" and node.attr + inner.attr < ir.LONGEST:
+        return builder.add("delay", inner.args[0], attr=node.attr + inner.attr)
+    if node.op != "lanes":
+        return None
+    direct = ir.lane_sources(nodes, node)
+    inner_sources = {arg: ir.lane_sources(nodes, nodes[arg]) for arg in node.args if nodes[arg].op == "lanes"}
+    origins = [inner_sources[arg][lane] if arg in inner_sources else (arg, lane) for arg, lane in direct]
+    if (whole := builder.whole_node(origins)) is not None:
+        return whole
+    return builder.gather(origins) if inner_sources else None
 
 
 def contract(graph: Graph, options: Options) -> tuple[Graph, str]:
@@ -229,11 +226,8 @@ def contract(graph: Graph, options: Options) -> tuple[Graph, str]:
     for index, node in enumerate(graph.nodes):
         for position, arg in enumerate(node.args):
             op = _COMPOUNDS.get((node.op, position, nodes[arg].op))
-            if (
-                op
-                and (uses[arg] == [index] or op == "selectlt")
-                and (arg in invariant) == (index in invariant)
-            ):
+            same_rate = (arg in invariant) == (index in invariant)
+            if op and same_rate and (uses[arg] == [index] or op == "selectlt"):
                 rest = node.args[:position] + node.args[position + 1 :]
                 nodes[index] = node._replace(op=op, args=nodes[arg].args + rest)
                 uses[arg].remove(index)

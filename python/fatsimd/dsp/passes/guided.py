@@ -106,10 +106,8 @@ def _costly_sides(graph: Graph, options: Options) -> Iterator[tuple[int, int, st
         for side in 1, 2:
             if looped and not (options.compiled and loops.get(node.args[side]) is loops[index]):
                 continue
-            if (
-                len(exclusive_cone(nodes, uses, index, invariant if looped else outside_loops, side))
-                >= _COSTLY
-            ):
+            skipped = exclusive_cone(nodes, uses, index, invariant if looped else outside_loops, side)
+            if len(skipped) >= _COSTLY:
                 yield index, side, "rarely" if looped else "when"
 
 

@@ -145,9 +145,7 @@ def _cut(schedule: Schedule, loops: Sequence[Loop]) -> tuple[frozenset[int], int
     nodes = schedule.graph.nodes
     inside = {index for loop in loops for index in loop.nodes}
     readers = {arg for index in inside for arg in (index, *nodes[index].args)}
-    delays = {
-        index for index in readers if ir.shortest_delay(nodes[index]) and nodes[index].args[0] in inside
-    }
+    delays = {i for i in readers if ir.shortest_delay(nodes[i]) and nodes[i].args[0] in inside}
     for tile in sorted({min(ir.shortest_delay(nodes[index]), ir.TICK) for index in delays}, reverse=True):
         cut = frozenset(index for index in delays if ir.shortest_delay(nodes[index]) >= tile)
         needs = needs_of(replace(schedule, cut=cut), loops)

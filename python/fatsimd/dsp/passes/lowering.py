@@ -7,6 +7,7 @@ import numpy as np
 from fatsimd.dsp import ir
 from fatsimd.dsp.ir import GROUP, Builder, Floats, Graph, Node
 from fatsimd.dsp.passes import templates
+from fatsimd.dsp.passes.expressions import peephole
 from fatsimd.dsp.passes.options import Options
 
 # Non-uniformly partitioned convolution. A response of up to DIRECT taps is an FIR filter. Of a longer one the
@@ -27,31 +28,25 @@ def _convolution(builder: Builder, x: int, taps: Floats) -> int:
     return total
 
 
-def expand(graph: Graph, _: Options) -> tuple[Graph, str]:
-    def rule(builder: Builder, node: Node, _: int) -> int | None:
-        if node.op in ir.FUNCTIONS:
-            return templates.inline(builder, node.op, node.args)[0]
-        if node.op == "convolve":
-            return _convolution(builder, node.args[0], node.attr)
-        if node.op != "switch":
-            return None
-        index, result, *cases = node.args
-        for number, case in enumerate(cases, 1):
-            reached = builder.add("le", builder.constant(number, node.lanes), index)
-            result = builder.add("select", reached, case, result)
-        return result
-
-    graph, count = ir.rewrite(graph, rule)
-    return graph, f"{count} math functions, switches and convolutions became primitives"
+@peephole("math functions, switches and convolutions became primitives")
+def expand(builder: Builder, node: Node, _: int) -> int | None:
+    if node.op in ir.FUNCTIONS:
+        return templates.inline(builder, node.op, node.args)[0]
+    if node.op == "convolve":
+        return _convolution(builder, node.args[0], node.attr)
+    if node.op != "switch":
+        return None
+    index, result, *cases = node.args
+    for number, case in enumerate(cases, 1):
+        reached = builder.add("le", builder.constant(number, node.lanes), index)
+        result = builder.add("select", reached, case, result)
+    return result
 
 
 def _groups(lanes: int) -> list[list[int]]:
     """The lanes of each group. The last group is padded to a power of two by repeating the last lane."""
-    starts = range(0, lanes, GROUP)
-    return [
-        [min(start + i, lanes - 1) for i in range(ir.next_pow2(min(GROUP, lanes - start)))]
-        for start in starts
-    ]
+    widths = {start: ir.next_pow2(min(GROUP, lanes - start)) for start in range(0, lanes, GROUP)}
+    return [[min(start + i, lanes - 1) for i in range(width)] for start, width in widths.items()]
 
 
 def _sum(builder: Builder, parts: list[int], lanes: int) -> int:

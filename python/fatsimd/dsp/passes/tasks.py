@@ -43,10 +43,7 @@ def _cluster(schedule: Schedule, groups: bool, branches: bool) -> tuple[Task, ..
     next stage instead if they are of another kind, or if it would merge two heavy branches into one task.
     `groups` keeps wide groups of lanes apart, and `branches` keeps heavy branches apart."""
     components = schedule.components
-    merged = [
-        Loop("kernel", tuple(index for loop in component.loops for index in loop.nodes))
-        for component in components
-    ]
+    merged = [Loop("kernel", tuple(i for loop in each.loops for i in loop.nodes)) for each in components]
     needs = needs_of(schedule, merged, in_tile=False)
     cluster_of: dict[int, _Cluster] = {}
 
@@ -57,10 +54,9 @@ def _cluster(schedule: Schedule, groups: bool, branches: bool) -> tuple[Task, ..
 
     for number, component in enumerate(components):
         kind = _kind(schedule, component, groups, branches)
-        stage = max((cluster_of[other].stage for other in needs[number]), default=1)
-        latest = list(
-            dict.fromkeys(cluster_of[other] for other in needs[number] if cluster_of[other].stage == stage)
-        )
+        sources = dict.fromkeys(cluster_of[other] for other in needs[number])
+        stage = max((each.stage for each in sources), default=1)
+        latest = [each for each in sources if each.stage == stage]
         *lighter, heaviest = sorted([0, *(each.cost for each in latest)])
         joins = branches and kind == "narrow" and min(sum(lighter), heaviest) >= HEAVY
         if joins or any(each.kind != kind for each in latest):
@@ -85,9 +81,8 @@ def _cluster(schedule: Schedule, groups: bool, branches: bool) -> tuple[Task, ..
         for needed in each:
             readers[needed].append(number)
     for cluster in sorted(dict.fromkeys(cluster_of.values()), key=lambda each: -each.stage):
-        targets = {cluster_of[reader] for number in cluster.components for reader in readers[number]} - {
-            cluster
-        }
+        targets = {cluster_of[reader] for number in cluster.components for reader in readers[number]}
+        targets.discard(cluster)
         movable = cluster.kind == "wide" or cluster.cost < HEAVY or not branches
         if len(targets) == 1 and movable and cluster.kind in ((target := targets.pop()).kind, "input"):
             merge(target, cluster)

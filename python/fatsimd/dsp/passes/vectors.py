@@ -32,9 +32,8 @@ def _unify(
             yield from _unify(pattern, nodes, rest, found | {wanted: index})
     elif expected.op == node.op:
         for args in dict.fromkeys([node.args, node.args[::-1]] if node.op in ("add", "mul") else [node.args]):
-            yield from _unify(
-                pattern, nodes, rest + list(zip(expected.args, args, strict=True)), found | {wanted: index}
-            )
+            pairs = zip(expected.args, args, strict=True)
+            yield from _unify(pattern, nodes, [*rest, *pairs], found | {wanted: index})
 
 
 def _can_replace(
@@ -68,13 +67,9 @@ def find_patterns(graph: Graph, _: Options) -> tuple[Graph, str]:
             if found is None or found[pattern.states[0]] in taken:
                 continue
             taken.update(loops[found[pattern.states[0]]])
-            inputs = sorted(
-                (expected.attr, found[i])
-                for i, expected in enumerate(pattern.nodes)
-                if expected.op == "input"
-            )
+            inputs = {each.attr: found[i] for i, each in enumerate(pattern.nodes) if each.op == "input"}
             builder.where = node.where
-            fused = builder.add(op, *(index for _, index in inputs))
+            fused = builder.add(op, *(inputs[number] for number in sorted(inputs)))
             builder.redirect(root, fused)
             for output in pattern.outputs[1:]:
                 builder.redirect(found[output], builder.add("second", fused))
@@ -131,9 +126,8 @@ def pack(graph: Graph, _: Options) -> tuple[Graph, str]:
     loop_of = {i: part[0] for part in ir.components(range(len(nodes)), graph.args_of) for i in part}
 
     def within_a_tile(index: int) -> tuple[int, ...]:
-        return (
-            ir.undelayed_args(nodes[index]) if ir.shortest_delay(nodes[index]) >= _LONG else nodes[index].args
-        )
+        node = nodes[index]
+        return ir.undelayed_args(node) if ir.shortest_delay(node) >= _LONG else node.args
 
     outer, inner = _levels(nodes, graph.args_of), _levels(nodes, within_a_tile)
     alike = defaultdict(list)

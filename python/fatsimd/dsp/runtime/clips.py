@@ -11,7 +11,7 @@ from fatsimd.core import checks
 from fatsimd.dsp import ir
 from fatsimd.dsp.driver.executables import Executable
 from fatsimd.dsp.ir import Floats
-from fatsimd.dsp.runtime.streams import MOST_FRAMES, as_audio, checked_params, require_memory
+from fatsimd.dsp.runtime.streams import as_audio, checked_params, require_memory
 
 Clips = Floats | list[Floats]  # each is [frames, channels]; one array is copied faster than a list
 
@@ -40,7 +40,7 @@ def as_clips(clips: Any, generator: bool) -> tuple[Clips, list[bool]]:
     if isinstance(clips, str | bytes | Mapping) or not np.iterable(clips):
         raise ArgumentError(f"the batch is {clips!r:.60}; it must be a list of {what}")
     if generator:
-        lengths = [checks.whole("a generator's number of frames", each, 0, MOST_FRAMES) for each in clips]
+        lengths = [checks.whole("a generator's number of frames", each, 0, ir.MOST_FRAMES) for each in clips]
         return [np.empty((length, 0), np.float32) for length in lengths], [True] * len(lengths)
     if isinstance(clips, np.ndarray) and clips.ndim > 1:
         count, frames, *channels = clips.shape
@@ -74,11 +74,9 @@ def make_batch(executable: Executable, inputs: Clips, tail: int, params: Any) ->
     extra, channels = tail + executable.graph.latency, executable.graph.output_channels
     require_memory("the output", 4 * channels * sum(len(clip) + extra for clip in inputs))
     if isinstance(inputs, np.ndarray):
-        count, frames = len(inputs), inputs.shape[1] + extra
-        return ClipBatch(
-            executable, inputs, np.empty((count, frames, channels), np.float32), settings, [frames] * count
-        )
-    lengths = [len(clip) + extra for clip in inputs]
-    return ClipBatch(
-        executable, inputs, [np.empty((n, channels), np.float32) for n in lengths], settings, lengths
-    )
+        lengths = [inputs.shape[1] + extra] * len(inputs)
+        outputs: Clips = np.empty((len(inputs), inputs.shape[1] + extra, channels), np.float32)
+    else:
+        lengths = [len(clip) + extra for clip in inputs]
+        outputs = [np.empty((length, channels), np.float32) for length in lengths]
+    return ClipBatch(executable, inputs, outputs, settings, lengths)

@@ -15,11 +15,10 @@ from fatsimd.core import checks, machine
 from fatsimd.core.receipt import Elapsed, make_receipt
 from fatsimd.dsp.driver import explanation
 from fatsimd.dsp.driver.executables import Executable
-from fatsimd.dsp.ir import Floats, Parameter
+from fatsimd.dsp.ir import MOST_FRAMES, Floats, Parameter
 from fatsimd.tuning.profiles.profile import Profile
 
 _FRAMES_PER_CALL = 1 << 16  # Python sees Ctrl-C only between calls
-MOST_FRAMES = 1 << 40
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -82,9 +81,8 @@ def checked_params(executable: Executable, params: Any) -> dict[str, Floats]:
         raise ArgumentError(f"params holds {params!r:.60}; give a dictionary of names and values")
     if fixed := sorted(params.keys() & executable.options.fixed):
         raise ArgumentError(f"{fixed[0]} was fixed when the program was compiled")
-    return {
-        name: parameter_values(executable.graph.parameters, name, value) for name, value in params.items()
-    }
+    known = executable.graph.parameters
+    return {name: parameter_values(known, name, value) for name, value in params.items()}
 
 
 def kernel_lines(executable: Executable, report: dict[str, Any], timed: bool) -> list[dict[str, Any]]:
@@ -122,10 +120,9 @@ class Stream:
     """Processes blocks of any lengths, to the same bits as one long block. `Program.stream` makes one."""
 
     def __init__(self, executable: Executable, threads: int, profile: bool, isa: str | None = None) -> None:
-        require_memory("the stream", sum(executable.image.sizes.values()))
-        native = streams.Stream(
-            executable.image.words, executable.image.constants, executable.loops, isa, threads
-        )
+        image = executable.image
+        require_memory("the stream", sum(image.sizes.values()))
+        native = streams.Stream(image.words, image.constants, executable.loops, isa, threads)
         if profile:
             native.reset(profile)
         self._begin(executable, native, profile)
@@ -140,10 +137,8 @@ class Stream:
 
     def set(self, /, **values: Any) -> None:
         """Changes parameters from the next block on. Any thread may call it."""
-        checked = checked_params(self._executable, values)
-        self._changes.extend(
-            [(self._executable.image.first_lanes[name], lanes) for name, lanes in checked.items()]
-        )
+        checked, first_lanes = checked_params(self._executable, values), self._executable.image.first_lanes
+        self._changes.extend([(first_lanes[name], lanes) for name, lanes in checked.items()])
 
     def process(self, block: Any, out: Floats | None = None) -> Floats:
         """Takes [frames, channels], or [frames] for one channel; a generator takes the number of frames.

@@ -60,9 +60,8 @@ def _blocks(path: Path, file: Any) -> Iterator[Floats]:
             while len(block := file.read(BLOCK, "float32", always_2d=True)):
                 frames += len(block)
                 yield block
-            if (
-                file.format == "FLAC" and frames < file.frames < 1 << 62
-            ):  # a huge count means an unknown length
+            # A FLAC file of unknown length claims a huge number of frames.
+            if file.format == "FLAC" and frames < file.frames < 1 << 62:
                 raise FileError(f"{path}: is damaged or cut short: it has {frames} of {file.frames} frames")
         except _soundfile().LibsndfileError as error:
             raise FileError(f"{path}: is damaged or cut short: {error.error_string}") from None
@@ -145,12 +144,8 @@ def choose_encoding(
             raise ArgumentError(f"{format} has no subtype {subtype!r:.40}; it has {', '.join(subtypes)}")
         return format, subtype.upper()
     carried = [old_subtype] if format == old_format or old_subtype in _FLOATS | _INTEGERS else []
-    preferred = [
-        *(["OPUS"] if suffix == "OPUS" else []),
-        *carried,
-        "PCM_24",
-        soundfile.default_subtype(format),
-    ]
+    preferred = ["OPUS"] if suffix == "OPUS" else []
+    preferred += [*carried, "PCM_24", soundfile.default_subtype(format)]
     return format, next(name for name in [*preferred, *subtypes] if name in subtypes)
 
 

@@ -12,6 +12,11 @@ from fatsimd.exact.base.receipts import record
 from fatsimd.tuning import first_use
 
 
+def rounding_of(dtype: np.dtype[Any]) -> str:
+    """The name that fatsimd_op has for rounding to this type, or to the parts of a complex one."""
+    return "f32" if dtype.char in "fF" else "f64"
+
+
 def run(name: str, count: int, *inputs: Array, rounding: str, threads: int | None, **fields: Any) -> Array:
     """Returns `count` rounded results for each problem. A double-double takes two values."""
     columns = 2 * count if rounding == "double-double" else count

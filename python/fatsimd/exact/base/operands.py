@@ -90,11 +90,6 @@ def converted(name: str, array: Array, dtype: Any) -> Array:
         raise ArgumentError(f"{name} holds an integer that is too large for {np.dtype(dtype)}") from None
 
 
-def rounding_of(dtype: np.dtype[Any]) -> str:
-    """As fatsimd_op names it."""
-    return "f32" if dtype.char in "fF" else "f64"
-
-
 def choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if not (value is None or isinstance(value, str)) or value not in choices:
         raise ArgumentError(f"{name} is {value!r:.60}; it must be one of {', '.join(map(repr, choices))}")

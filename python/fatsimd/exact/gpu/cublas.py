@@ -8,7 +8,8 @@ import numpy as np
 
 from fatsimd._native import cublaslt
 from fatsimd.exact.gpu.blocks import Block
-from fatsimd.gpu.device import Buffer, DeviceError, NoDeviceError, first_error
+from fatsimd.gpu.device import Buffer
+from fatsimd.gpu.errors import DeviceError, NoDeviceError, first_error
 
 # From library_types.h and cublas_api.h.
 _R_8I, _R_32I = 3, 10

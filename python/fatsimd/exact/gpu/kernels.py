@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fatsimd.gpu.device import Device, Kernel, NoDeviceError
+from fatsimd.gpu.device import Device, Kernel
+from fatsimd.gpu.errors import NoDeviceError
 
 # A line is a row of A or a column of B, and its terms are its elements.
 TILE = 16  # the lines of a work-group. Blocks are padded to it, which cuBLAS's tensor cores need too
@@ -51,7 +52,7 @@ class Type(enum.IntEnum):
 def source(api: str) -> str:
     shared = ("TILE", "RUN", "SPAN", "LANES", "NORM_BITS", "PIECE_BITS", "PIECES", "LIMBS", "SHARE_BITS")
     constants = {name: globals()[name] for name in shared} | {**Mode.__members__, **Type.__members__}
-    files = ["numbers.h", "decompose.h", "rebuild.h", "redo.h", *["products.h"] * (api == "opencl")]
+    files = ["numbers.h", "decompose.h", "rebuild.h", "redo.h", *(["products.h"] if api == "opencl" else [])]
     head = f"enum {{ {', '.join(f'{name} = {value:d}' for name, value in constants.items())} }};\n"
     return head + "".join(Path(__file__).with_name(name).read_text("utf-8") for name in files)
 

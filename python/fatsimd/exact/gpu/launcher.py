@@ -10,7 +10,8 @@ import numpy as np
 
 from fatsimd.exact.gpu.blocks import Block
 from fatsimd.exact.gpu.kernels import GROUP, LANES, compiled
-from fatsimd.gpu.device import Buffer, Device, DeviceError, Kernel, Queue
+from fatsimd.gpu.device import Buffer, Device, Kernel, Queue
+from fatsimd.gpu.errors import DeviceError
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from fatsimd.exact.base.receipts import Record
 from fatsimd.exact.gpu import blocks, moduli
 from fatsimd.exact.gpu.kernels import GROUP, LINE, NORM_BITS, RUN, SPAN, TILE, Mode, Type
 from fatsimd.exact.gpu.launcher import Launcher
-from fatsimd.gpu.device import Buffer, DeviceMemoryError
+from fatsimd.gpu.device import Buffer
+from fatsimd.gpu.errors import DeviceMemoryError
 
 MOST_WORKSPACE = 4 << 30
 _LEAST_WORKSPACE = 32 << 20  # if memory is refused, the workspace is halved down to this
@@ -59,7 +60,8 @@ def factor(data: Buffer, like: Any, batch: tuple[int, ...], dtype: np.dtype[Any]
 @dataclass(frozen=True)
 class _Scanned:
     operand: tuple[Any, ...]  # the kernels' OPERAND
-    lines: Buffer
+    lines: Buffer  # a `struct line` for each
+    count: int
 
 
 def _scan(launcher: Launcher, x: Factor, mode: Mode, ratio: float) -> _Scanned:
@@ -67,7 +69,7 @@ def _scan(launcher: Launcher, x: Factor, mode: Mode, ratio: float) -> _Scanned:
     count, least_kept = x.starts.size, np.float64(ratio if mode == Mode.FP64 else math.inf)
     lines = launcher.device.buffer(count * LINE.itemsize)
     launcher.launch("scan", -(-count // TILE), *operand, count, mode, least_kept, lines)
-    return _Scanned(operand, lines)
+    return _Scanned(operand, lines, count)
 
 
 def _largest_norm(lines: Array) -> float:
@@ -97,10 +99,7 @@ def multiply(
     (matrices, m), n, k = a.starts.shape, b.starts.shape[1], a.terms
     ratio = float.fromhex("0x1.01p54") / max(k - 1, 1)  # fs_ozaki_fp64_ratio
     sides = _scan(launcher, a, mode, ratio), _scan(launcher, b, mode, ratio)
-    found = [
-        launcher.queue.download(side.lines, x.starts.size, LINE)
-        for side, x in zip(sides, (a, b), strict=True)
-    ]
+    found = [launcher.queue.download(side.lines, side.count, LINE) for side in sides]
     chosen = moduli.needed(substrate, math.prod(map(_largest_norm, found)))
     table, fp8 = launcher.queue.upload(moduli.table(chosen)), substrate == "fp8"
     planes = len(chosen) * moduli.PRODUCTS[substrate]

@@ -16,7 +16,8 @@ from fatsimd.exact.base.receipts import is_recording, record
 from fatsimd.exact.gpu import moduli, pipeline, substrates
 from fatsimd.exact.gpu.kernels import MOST_TERMS, Mode
 from fatsimd.exact.gpu.launcher import Launcher, launcher_on, on_cuda
-from fatsimd.gpu.device import Device, DeviceError, NoDeviceError
+from fatsimd.gpu.device import Device
+from fatsimd.gpu.errors import DeviceError, NoDeviceError
 
 _MOST_LINES = 1 << 30
 

@@ -12,7 +12,7 @@ from fatsimd.exact.gpu.blocks import Block
 from fatsimd.exact.gpu.kernels import LONGEST_CHUNK, SPAN, TILE
 from fatsimd.exact.gpu.launcher import Launcher
 from fatsimd.gpu.calibration import best_seconds
-from fatsimd.gpu.device import DeviceError, DeviceLostError, DeviceMemoryError, NoDeviceError
+from fatsimd.gpu.errors import DeviceError, DeviceLostError, DeviceMemoryError, NoDeviceError
 
 _FIRST_WITH_FP8 = 89  # compute capability
 _USUAL_BOUND = 2.0**120  # on the sums of "fp64" with ordinary data
@@ -83,20 +83,17 @@ def _as_bytes(substrate: str, values: NDArray[np.int16]) -> NDArray[np.uint8]:
 
 def _fault(launcher: Launcher, substrate: str) -> str:
     """Tensor cores may add fp8 products in fewer bits than float32 has, as Hopper's do between promotions."""
+    dtype = np.float32 if substrate == "fp8" else np.int32
     for terms in (SPAN, LONGEST_CHUNK):
         lines = _extremes(substrate, terms)
         planes = np.stack([lines, lines[::-1]])  # a batch, as every product is
-        block, codes = (
-            Block(2, 1, len(lines), len(lines), terms),
-            launcher.queue.upload(_as_bytes(substrate, planes)),
-        )
+        block = Block(2, 1, len(lines), len(lines), terms)
+        codes = launcher.queue.upload(_as_bytes(substrate, planes))
         sums, exact = launcher.device.buffer(block.buffers[2]), planes.astype(np.float64)
         expected = exact @ exact.swapaxes(1, 2)
         for times in (1, 2):
             launcher.multiply(substrate, block, codes, codes, sums, times > 1)
-            found = launcher.queue.download(
-                sums, expected.shape, np.float32 if substrate == "fp8" else np.int32
-            )
+            found = launcher.queue.download(sums, expected.shape, dtype)
             if wrong := np.count_nonzero(found != times * expected):
                 return f"{wrong} of {found.size} sums of {times * terms} terms are not exact"
     return ""
