@@ -81,10 +81,10 @@ def test_foreign_hosts_and_origins(server):
 
 def test_on_a_network_addresses_are_allowed_but_foreign_names_are_not():
     headers = needs.module("starlette.datastructures").Headers
-    from fatsimd.server.guards import _site_check
-    from fatsimd.server.settings import Settings
+    from fatsimd.server.http.config import ServerConfig
+    from fatsimd.server.http.guards import _site_check
 
-    check = _site_check(Settings(host="0.0.0.0"), is_loopback=False)
+    check = _site_check(ServerConfig(host="0.0.0.0"), is_loopback=False)
     hosts = "192.0.2.1:8000", "[2001:db8::1]", socket.gethostname(), "other.example"
     assert [bool(check("/", headers({"host": host}))) for host in hosts] == [False, False, False, True]
 

@@ -74,8 +74,8 @@ def test_another_process_serves_them_without_the_models():
     found = children.python("""
         import http.client, json, sys
         from fatsimd import _native
-        from fatsimd.server.monitoring import Monitored, serving
-        from fatsimd.server.settings import Settings
+        from fatsimd.server.monitoring import MonitorHooks, serve_monitoring
+        from fatsimd.server.http.config import ServerConfig
 
         def ask(url, method, path, key=""):
             connection = http.client.HTTPConnection(url.split("/")[2], timeout=60)
@@ -83,12 +83,12 @@ def test_another_process_serves_them_without_the_models():
             document = json.load(connection.getresponse())
             return document["error"]["code"] if "error" in document else document
 
-        monitored, wrong = Monitored(lambda: {"loops": 3}), _native.info()["isa"]["sets"][1]["name"]
-        with serving(monitored, Settings(port=0)) as url:
+        monitored, wrong = MonitorHooks(lambda: {"loops": 3}), _native.info()["isa"]["sets"][1]["name"]
+        with serve_monitoring(monitored, ServerConfig(port=0)) as url:
             found = [ask(url, "GET", "/v1/plan"), ask(url, "GET", "/v1/profile")]
             found.append(ask(url, "POST", f"/v1/kernels/{wrong}/off"))
         _native.switch(wrong, False)
-        with serving(monitored, Settings(port=0, api_key="k")) as url:
+        with serve_monitoring(monitored, ServerConfig(port=0, api_key="k")) as url:
             found.append(ask(url, "POST", f"/v1/kernels/{wrong}/on", "k"))
         print(json.dumps([*found, "fatsimd.llm" in sys.modules]))
     """)

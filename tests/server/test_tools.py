@@ -12,9 +12,9 @@ from servers import HI, LEGACY_API, serving, write_reciter
 
 needs.module("starlette")
 
-from fatsimd.server.conversation import conversation, find_manners  # noqa: E402
-from fatsimd.server.markup import Calls, Thoughts  # noqa: E402
-from fatsimd.server.tools import tools_of  # noqa: E402
+from fatsimd.llm.chat.messages import adapt_messages, probe_template  # noqa: E402
+from fatsimd.llm.chat.parsers import ReasoningParser, ToolCallParser  # noqa: E402
+from fatsimd.server.openai.messages import messages_of, tools_of  # noqa: E402
 
 pytestmark = LEGACY_API
 CITY = {"type": "object", "properties": {"city": {"$ref": "#/$defs/city"}}, "required": ["city"]}
@@ -182,7 +182,7 @@ def cuts(text):
 )
 def test_calls_are_read_alike_however_the_text_is_cut(text, content, calls):
     for pieces in cuts(text):
-        reader = Calls(tools_of({"tools": TOOLS}), is_json=False)
+        reader = ToolCallParser(tools_of({"tools": TOOLS}), is_json=False)
         shown = "".join(map(reader.push, pieces))
         rest, found = reader.finish()
         assert (shown + rest, found) == (content, calls)
@@ -200,22 +200,26 @@ def test_calls_are_read_alike_however_the_text_is_cut(text, content, calls):
 )
 def test_reasoning_is_read_alike_however_the_text_is_cut(text, is_inside, parts):
     for pieces in cuts(text):
-        thoughts = Thoughts(is_inside)
-        read = [thoughts.push(piece, False) for piece in pieces] + [thoughts.push("", True)]
+        parser = ReasoningParser("<think>\n" if is_inside else "assistant\n")
+        read = [parser.push(piece, False) for piece in pieces] + [parser.push("", True)]
         assert tuple(map("".join, zip(*read, strict=True))) == parts
 
 
 def written(tmp_path, source):
-    """The dialect of a template, and its prompt after a call."""
+    """The tool format of a template, and its prompt after a call."""
     model = fatsimd.load(ggufs.write_llama(tmp_path / "m.gguf", metadata=ggufs.vocabulary(template=source)))
     call = {"id": "call_long_id", "function": dict(zip(("name", "arguments"), WEATHER, strict=True))}
     history = [*HI, {"role": "assistant", "content": None, "tool_calls": [call]}]
     history.append(
         {"role": "tool", "tool_call_id": call["id"], "content": [{"type": "text", "text": "rain"}]}
     )
-    manners = find_manners(model)
-    messages, variables = conversation(history, TOOLS, manners)
-    return manners.dialect, model.detokenize(model.chat_prompt(messages, variables=variables).ids)
+
+    def render(messages, variables):
+        return model.detokenize(model.chat_prompt(messages, variables=variables).ids)
+
+    capabilities = probe_template(source, render)
+    messages = messages_of({"messages": history})
+    return capabilities.tool_format, render(*adapt_messages(messages, TOOLS, capabilities))
 
 
 @pytest.mark.parametrize(
@@ -228,16 +232,16 @@ def written(tmp_path, source):
     ids=["ignores tools", "has no system role", "has another format"],
 )
 def test_tools_are_described_where_the_template_does_not(tmp_path, source):
-    dialect, prompt = written(tmp_path, source)
-    assert dialect == "described" and json.dumps(TOOLS[0]["function"], ensure_ascii=False) in prompt
+    tool_format, prompt = written(tmp_path, source)
+    assert tool_format == "generic" and json.dumps(TOOLS[0]["function"], ensure_ascii=False) in prompt
     assert (
         f"<tool_call>\n{ONE}\n</tool_call>" in prompt and "<tool_response>\nrain\n</tool_response>" in prompt
     )
 
 
 def test_the_families_templates_are_told_apart(tmp_path):
-    dialect, prompt = written(tmp_path, MISTRAL)
-    assert dialect == "mistral" and len(prompt.partition("<tool>")[2].partition("rain")[0]) == 9
+    tool_format, prompt = written(tmp_path, MISTRAL)
+    assert tool_format == "mistral" and len(prompt.partition("<tool>")[2].partition("rain")[0]) == 9
     llama = template('<|python_tag|>{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}')
-    dialect, prompt = written(tmp_path, llama)
-    assert dialect == "llama" and LLAMA in prompt
+    tool_format, prompt = written(tmp_path, llama)
+    assert tool_format == "llama" and LLAMA in prompt

@@ -5,10 +5,10 @@ from dataclasses import fields
 from typing import TYPE_CHECKING
 
 from fatsimd.cli.common import add_model_options, open_engine
-from fatsimd.server.settings import MEBIBYTE, Settings
+from fatsimd.server.http.config import MEBIBYTE, ServerConfig
 
 if TYPE_CHECKING:
-    from fatsimd.server.served import Served
+    from fatsimd.server.inference.served_model import ServedModel
 
 _LIMITS = (
     ("slots", "N", int, "answers that run together (default: %(default)s)"),
@@ -24,14 +24,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     parser.add_argument("--name", help="the model's name in the API; requests for another are then refused")
     parser.add_argument(
-        "--no-speculate", dest="speculate", action="store_false", help="do not guess ahead from the prompt"
+        "--no-speculate", dest="speculate", action="store_false", help="no drafts by prompt look-up"
     )
     group = parser.add_argument_group("access")
     group.add_argument(
-        "--host", default=Settings.host, help="0.0.0.0 is every network (default: %(default)s)"
+        "--host", default=ServerConfig.host, help="0.0.0.0 is every network (default: %(default)s)"
     )
     group.add_argument(
-        "--port", type=int, default=Settings.port, help="0 is any free one (default: %(default)s)"
+        "--port", type=int, default=ServerConfig.port, help="0 is any free one (default: %(default)s)"
     )
     group.add_argument("--api-key", metavar="KEY", help="default: FATSIMD_API_KEY, which `ps` does not show")
     for flag, metavar, summary in (
@@ -46,22 +46,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("limits")
     for name, metavar, kind, summary in _LIMITS:
         flag = "--" + name.replace("_", "-")
-        group.add_argument(flag, metavar=metavar, type=kind, default=getattr(Settings, name), help=summary)
+        group.add_argument(
+            flag, metavar=metavar, type=kind, default=getattr(ServerConfig, name), help=summary
+        )
 
 
 def run(arguments: argparse.Namespace) -> None:
-    given = {field.name: getattr(arguments, field.name) for field in fields(Settings)}
+    given = {field.name: getattr(arguments, field.name) for field in fields(ServerConfig)}
     given |= {name: tuple(given[name]) for name in ("allow_host", "allow_origin")}
     if arguments.api_key is None:
         given["api_key"] = os.environ.get("FATSIMD_API_KEY")
-    settings = Settings(**given)
+    config = ServerConfig(**given)
 
-    from fatsimd.server.running import serve
+    from fatsimd.server.app import serve
 
-    serve(settings, lambda: open_engine(arguments), _announce)
+    serve(config, lambda: open_engine(arguments), _announce)
 
 
-def _announce(served: "Served", url: str) -> None:
-    limits = f"{served.settings.slots} slots, a context of {served.context} tokens"
+def _announce(served: "ServedModel", url: str) -> None:
+    limits = f"{served.config.slots} slots, a context of {served.context} tokens"
     memory = f"at most {served.kv_bytes / MEBIBYTE:.4g} MiB of KV cache"
     print(f"serving {served.name} at {url} ({limits}, {memory})", file=sys.stderr, flush=True)

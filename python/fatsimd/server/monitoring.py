@@ -11,36 +11,36 @@ from starlette.routing import Route
 
 from fatsimd import _native
 from fatsimd.core import events
-from fatsimd.server.errors import ApiError, application
-from fatsimd.server.listening import http_server, listen, url_of
-from fatsimd.server.settings import Settings
-from fatsimd.server.wire import json_response
-from fatsimd.tuning.profiles.files import to_document
-from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.server.http.config import ServerConfig
+from fatsimd.server.http.errors import ApiError, application
+from fatsimd.server.http.listener import http_server, listen, url_of
+from fatsimd.server.http.wire import json_response
+from fatsimd.tuning.profiles.profile import Profile, to_document
 
 _SCHEMA = 1
 
 
-class Monitored(NamedTuple):
-    """Each is called on a thread of the server, and may wait."""
+class MonitorHooks(NamedTuple):
+    """How the routes reach what is monitored. Each is called on a thread of the server, and may block."""
 
     plan: Callable[[], dict[str, Any]]
     profile: Callable[[], Profile] | None = None
-    # Makes a change where that is safe. With True, what the kernels have computed so far may be wrong.
-    change_kernels: Callable[[Callable[[], None], bool], None] = lambda change, distrust: change()
+    # Calls its first argument at a safe moment. The second is true if a kernel is being switched off: it
+    # may have been wrong, so its cached results must go.
+    change_kernels: Callable[[Callable[[], None], bool], None] = lambda change, reset_cache: change()
 
 
-def monitoring_routes(monitored: Monitored, settings: Settings) -> list[Route]:
-    """They must stand behind the guards of those settings, which check the key."""
+def monitoring_routes(hooks: MonitorHooks, config: ServerConfig) -> list[Route]:
+    """They do not check the API key themselves, so they must be served through `http_server`."""
     found_wrong = {name for name, row in _switches().items() if row["reason"] == "switched_off"}
 
     def plan(request: Request) -> Response:
-        return json_response({"schema": _SCHEMA, **monitored.plan()})
+        return json_response({"schema": _SCHEMA, **hooks.plan()})
 
     def profile(request: Request) -> Response:
-        if not monitored.profile:
+        if not hooks.profile:
             raise ApiError("the server was started without a profile", code="not_profiling", status=404)
-        return json_response(to_document(monitored.profile()))
+        return json_response(to_document(hooks.profile()))
 
     def recent(request: Request) -> Response:
         return json_response({"schema": _SCHEMA, "events": [event.record() for event in events.recent()]})
@@ -51,7 +51,7 @@ def monitoring_routes(monitored: Monitored, settings: Settings) -> list[Route]:
 
     def switch(request: Request) -> Response:
         name, on = request.path_params["name"], request.scope["path"].endswith("/on")
-        if not settings.api_key:
+        if not config.api_key:
             message = "kernels can only be switched on a server with a key; set --api-key or FATSIMD_API_KEY"
             raise ApiError(message, code="api_key_required", status=403)
         if name not in _switches():
@@ -65,7 +65,7 @@ def monitoring_routes(monitored: Monitored, settings: Settings) -> list[Route]:
             _native.switch(name, on)
             events.emit("kernel_switched", f"{name} is switched {'on' if on else 'off'}", name=name, on=on)
 
-        monitored.change_kernels(change, not on)
+        hooks.change_kernels(change, not on)
         return json_response({"name": name} | {key: _switches()[name][key] for key in ("usable", "reason")})
 
     return [
@@ -79,10 +79,10 @@ def monitoring_routes(monitored: Monitored, settings: Settings) -> list[Route]:
 
 
 @contextlib.contextmanager
-def serving(monitored: Monitored, settings: Settings) -> Iterator[str]:
+def serve_monitoring(hooks: MonitorHooks, config: ServerConfig) -> Iterator[str]:
     """Serves only these routes, from other threads. Gives their URL."""
-    with listen(settings) as listener:
-        server = http_server(application(monitoring_routes(monitored, settings)), settings, listener)
+    with listen(config) as listener:
+        server = http_server(application(monitoring_routes(hooks, config)), config, listener)
         thread = threading.Thread(target=server.run, args=([listener],), name="fatsimd monitor", daemon=True)
         thread.start()
         try:

@@ -1,4 +1,4 @@
-"""How OpenAI's API and its clients spell options. The server and batches both read them through this."""
+"""Options as OpenAI's API and its clients write them. The server and batch jobs both read them here."""
 
 import math
 from collections.abc import Mapping
@@ -7,10 +7,10 @@ from typing import Any
 from fatsimd._errors import ArgumentError
 
 
-def finite(spelling: str) -> float:
-    """For a JSON decoder, which would take NaN, and 1e999 as infinity."""
-    if not math.isfinite(number := float(spelling)):
-        raise ArgumentError(f"{spelling:.40} is not a number that JSON has; write null for a missing value")
+def finite(text: str) -> float:
+    """A JSON decoder's hook for floats. Without it, NaN would be accepted, and 1e999 as infinity."""
+    if not math.isfinite(number := float(text)):
+        raise ArgumentError(f"{text:.40} is not a number that JSON has; write null for a missing value")
     return number
 
 
@@ -19,7 +19,7 @@ def integral(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
-def respelled(options: Mapping[str, Any]) -> dict[str, Any]:
+def normalized_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """OpenAI's seeds have a sign, and other servers' clients switch off top_k with -1 and stop with ""."""
     plain = {name: integral(value) for name, value in options.items()}
     if type(seed := plain.get("seed")) is int and -(2**63) <= seed < 0:

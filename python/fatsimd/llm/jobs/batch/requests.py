@@ -11,7 +11,7 @@ from typing import Any
 from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import whole
 from fatsimd.llm.chat.renderer import check_text, checked_message
-from fatsimd.llm.generate.openai_options import chat_logprobs, format_schema, respelled
+from fatsimd.llm.generate.openai_options import chat_logprobs, format_schema, normalized_options
 from fatsimd.llm.generate.options import NAMES, Options, checked_options
 from fatsimd.llm.generate.prompts import digest_of
 
@@ -155,7 +155,7 @@ def _options(given: Mapping[str, Any], defaults: Mapping[str, Any], identity: An
             raise ArgumentError(
                 f"{name} is {given[name]!r:.40}, but a request gets one plain answer; leave it out"
             )
-    own = respelled({name: given[name] for name in NAMES if name in given})
+    own = normalized_options({name: given[name] for name in NAMES if name in given})
     if isinstance(own.get("logprobs"), bool) or given.get("top_logprobs"):
         own["logprobs"] = chat_logprobs(own.get("logprobs") is True, given.get("top_logprobs"))
     if "response_format" in given:

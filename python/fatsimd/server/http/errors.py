@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from fatsimd._errors import ArgumentError, Error, UnsupportedError
-from fatsimd.server.wire import json_response
+from fatsimd.server.http.wire import json_response
 
 log = logging.getLogger("fatsimd.server")
 
@@ -34,8 +34,8 @@ class ApiError(Error):
         return json_response(self.document(), self.status, _HEADERS.get(self.status))
 
 
-def explain(error: BaseException) -> ApiError:
-    """What a client is told. What was not raised on purpose is only shown in the log."""
+def as_api_error(error: BaseException) -> ApiError:
+    """What a client is told. The details of an unexpected exception go only to the log."""
     if isinstance(error, ApiError):
         return error
     if isinstance(error, ArgumentError | UnsupportedError):
@@ -48,16 +48,16 @@ def explain(error: BaseException) -> ApiError:
     return ApiError(f"the server failed ({type(error).__name__}); its log has the details", status=500)
 
 
-def wrong(param: str, value: Any, wanted: str) -> ApiError:
+def invalid_parameter(param: str, value: Any, wanted: str) -> ApiError:
     return ApiError(f"{param} is {'missing' if value is None else f'{value!r:.60}'}; give {wanted}", param)
 
 
 def application(routes: list[Route]) -> Starlette:
-    """Whose refusals all have this shape."""
+    """An application whose errors all have OpenAI's shape, even that for an unknown path."""
 
     async def refuse(request: Request, error: Any) -> Response:
         if not isinstance(error, HTTPException):
-            return explain(error).response()
+            return as_api_error(error).response()
         paths = ", ".join(route.path_format for route in routes)
         message = f"there is no {request.method} {request.scope['path']:.80}; the paths are {paths}"
         refusal = ApiError(message, status=error.status_code).response()

@@ -3,13 +3,13 @@
 import threading
 from collections import OrderedDict
 
-from fatsimd.server.settings import MEBIBYTE
+from fatsimd.server.http.config import MEBIBYTE
 
 _MOST_BYTES = 8 * MEBIBYTE
 
 
-class Receipts:
-    """Each is kept as JSON, so it holds on to nothing of its request. Safe to share between threads."""
+class ReceiptStore:
+    """Each is kept as JSON, so that its request can be freed. Safe to share between threads."""
 
     def __init__(self) -> None:
         self._kept: OrderedDict[tuple[str, str], bytes] = OrderedDict()

@@ -1,5 +1,8 @@
-"""Who may ask. Any web page can make a browser send requests to a local port, under a foreign Origin, or
-under a foreign Host whose name it has pointed at this machine."""
+"""Access checks: the API key, the Host and the Origin.
+
+Any web page can make a browser send requests to a local port: under a foreign Origin, or under a foreign Host
+whose name it has pointed at this machine (DNS rebinding).
+"""
 
 import hashlib
 import hmac
@@ -12,21 +15,21 @@ from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from fatsimd.server.errors import ApiError
-from fatsimd.server.settings import Settings
+from fatsimd.server.http.config import ServerConfig
+from fatsimd.server.http.errors import ApiError
 
 _Check = Callable[[str, Headers], ApiError | None]
 
 
-def guarded(app: ASGIApp, settings: Settings, is_loopback: bool) -> ASGIApp:
-    if settings.api_key:
-        app = _behind(_key_check(settings.api_key), app)
-    if settings.allow_origin:  # outside the key, since a browser's preflight request has none
-        app = CORSMiddleware(app, settings.allow_origin, ("GET", "POST"), "*", expose_headers=("*",))
-    return _behind(_site_check(settings, is_loopback), app)
+def guarded(app: ASGIApp, config: ServerConfig, is_loopback: bool) -> ASGIApp:
+    if config.api_key:
+        app = _with_check(_key_check(config.api_key), app)
+    if config.allow_origin:  # outside the key, since a browser's preflight request has none
+        app = CORSMiddleware(app, config.allow_origin, ("GET", "POST"), "*", expose_headers=("*",))
+    return _with_check(_site_check(config, is_loopback), app)
 
 
-def _behind(check: _Check, app: ASGIApp) -> ASGIApp:
+def _with_check(check: _Check, app: ASGIApp) -> ASGIApp:
     async def checked(scope: Scope, receive: Receive, send: Send) -> None:
         refusal = check(scope["path"], Headers(scope=scope))
         await (refusal.response() if refusal else app)(scope, receive, send)
@@ -35,7 +38,7 @@ def _behind(check: _Check, app: ASGIApp) -> ASGIApp:
 
 
 def _key_check(key: str) -> _Check:
-    wanted = hashlib.sha256(key.encode()).digest()  # digests have one length, so the key's is not told
+    wanted = hashlib.sha256(key.encode()).digest()  # comparing digests does not leak the key's length
 
     def check(path: str, headers: Headers) -> ApiError | None:
         scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -48,8 +51,8 @@ def _key_check(key: str) -> _Check:
     return check
 
 
-def _site_check(settings: Settings, is_loopback: bool) -> _Check:
-    names = {"localhost", settings.host, *settings.allow_host}
+def _site_check(config: ServerConfig, is_loopback: bool) -> _Check:
+    names = {"localhost", config.host, *config.allow_host}
     if not is_loopback:
         names |= {socket.gethostname(), f"{socket.gethostname()}.local"}
     names = {name.lower() for name in names}
@@ -59,7 +62,7 @@ def _site_check(settings: Settings, is_loopback: bool) -> _Check:
         name = found[1] or found[2] if found else ""
         if names & {name, "*"}:
             return True
-        try:  # nobody can point an address elsewhere
+        try:  # an IP address, unlike a name, cannot be rebound
             return ipaddress.ip_address(name).is_loopback or not is_loopback
         except ValueError:
             return False
@@ -69,7 +72,7 @@ def _site_check(settings: Settings, is_loopback: bool) -> _Check:
         if not is_ours(host):
             message = f"the Host {host!r:.80} is not this server's; start it with --allow-host NAME"
             return ApiError(message, code="foreign_host", status=403)
-        if origin is not None and not {origin, "*"} & set(settings.allow_origin):
+        if origin is not None and not {origin, "*"} & set(config.allow_origin):
             message = f"the Origin {origin!r:.80} is not allowed; start the server with --allow-origin ORIGIN"
             return ApiError(message, code="foreign_origin", status=403)
         return None

@@ -1,4 +1,5 @@
-"""From a request's body to checked options. A parameter is followed, or harmless, or refused by name."""
+"""From a request's body to checked options. Each parameter is either followed, known to be
+harmless, or refused by name: none is silently ignored."""
 
 import contextlib
 import json
@@ -7,10 +8,10 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import whole
-from fatsimd.llm.generate.openai_options import finite, format_schema, integral, respelled
+from fatsimd.llm.generate.openai_options import finite, format_schema, integral, normalized_options
 from fatsimd.llm.generate.options import Options, checked_options
-from fatsimd.server.errors import ApiError, wrong
-from fatsimd.server.wire import Json
+from fatsimd.server.http.errors import ApiError, invalid_parameter
+from fatsimd.server.http.wire import Json
 
 MOST_ALTERNATIVES = 20
 _MOST_NESTING = 64
@@ -26,9 +27,9 @@ _HARMLESS = {
     *("user", "metadata", "store", "service_tier", "safety_identifier", "prediction", "keep_alive"),
     *("prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 }
-# What is not supported, with the value at which it does nothing.
-_IDLE = {"best_of": 1, "modalities": ["text"], "verbosity": "medium", "typical_p": 1, "mirostat": 0}
-_IDLE |= {"echo": False, "use_beam_search": False, "min_tokens": 0, "add_generation_prompt": True}
+# Parameters that are not supported, each with the value at which it does nothing and is accepted.
+_NEUTRAL_VALUES = {"best_of": 1, "modalities": ["text"], "verbosity": "medium", "typical_p": 1, "mirostat": 0}
+_NEUTRAL_VALUES |= {"echo": False, "use_beam_search": False, "min_tokens": 0, "add_generation_prompt": True}
 _INSTEAD = {
     "functions": "tools",
     "function_call": "tool_choice",
@@ -50,7 +51,7 @@ def parse_body(data: bytes) -> Json:
         raise ApiError(f"the body is not valid JSON: {error!s:.200}") from None
     if not isinstance(body, dict):
         raise ApiError(f"the body is {body!r:.60}; send a JSON object")
-    level: list[Any] = [body]
+    level: list[Any] = [body]  # all objects and lists at one depth
     for _ in range(_MOST_NESTING):
         inner = (item for value in level for item in (value.values() if isinstance(value, dict) else value))
         level = [item for item in inner if isinstance(item, dict | list)]
@@ -61,8 +62,8 @@ def parse_body(data: bytes) -> Json:
 
 def check_names(body: Json, own: Collection[str]) -> None:
     for name, value in body.items():
-        is_idle = value in (None, "", [], {}) or value == _IDLE.get(name)
-        if not (is_idle or name in own or name in _SHARED or name in _HARMLESS):
+        is_neutral = value in (None, "", [], {}) or value == _NEUTRAL_VALUES.get(name)
+        if not (is_neutral or name in own or name in _SHARED or name in _HARMLESS):
             advice = f"use {_INSTEAD[name]}" if name in _INSTEAD else "leave it out"
             message = f"the parameter {name!r:.60} is not supported here, and could change the answer"
             raise ApiError(f"{message}; {advice}", name[:60], "unsupported_parameter")
@@ -74,34 +75,35 @@ def field(holder: Json, name: str, kind: type, default: Any = None) -> Any:
         return default
     if not isinstance(value, kind):
         wanted = {bool: "true or false", dict: "an object", list: "a list", str: "a string"}[kind]
-        raise wrong(name, value, wanted)
+        raise invalid_parameter(name, value, wanted)
     return value
 
 
 @contextlib.contextmanager
-def blaming(name: str) -> Iterator[None]:
-    """So that the error's `param` names the parameter."""
+def errors_blame(name: str) -> Iterator[None]:
+    """An ArgumentError within the block becomes an ApiError whose `param` is `name`."""
     try:
         yield
     except ArgumentError as error:
         raise ApiError(str(error), name) from None
 
 
-def count(body: Json, name: str, least: int, most: int) -> int | None:
-    with blaming(name):
+def integer_field(body: Json, name: str, least: int, most: int) -> int | None:
+    with errors_blame(name):
         return None if body.get(name) is None else whole(name, body[name], least, most)
 
 
 def response_schema(body: Json) -> Json | None:
-    with blaming("response_format"):
+    with errors_blame("response_format"):
         return format_schema(body.get("response_format"))
 
 
 def options_of(body: Json, **decided: Any) -> Options:
+    """`decided` are the options that the endpoint has already read in its own way."""
     own = {name: body[name] for name in _OPTIONS if body.get(name) is not None}
-    given = {"temperature": 1.0} | respelled(own)
-    for name, value in given.items():
-        with blaming(name):
+    given = {"temperature": 1.0} | normalized_options(own)
+    for name, value in given.items():  # one by one, so that an error names its parameter
+        with errors_blame(name):
             checked_options({name: value})
     if "regex" in given and decided.get("json_schema") is not None:
         raise ApiError("regex cannot be followed together with response_format or a forced call", "regex")

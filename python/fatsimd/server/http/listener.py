@@ -9,18 +9,18 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from fatsimd._errors import Error
-from fatsimd.server.guards import guarded
-from fatsimd.server.settings import Settings
+from fatsimd.server.http.config import ServerConfig
+from fatsimd.server.http.guards import guarded
 
 # Longer than clients and proxies keep a connection, or they would send requests into one that is closing.
 _KEEP_ALIVE_SECONDS = 75
 
 
-def listen(settings: Settings) -> socket.socket:
-    host, port = settings.host, settings.port
+def listen(config: ServerConfig) -> socket.socket:
+    host, port = config.host, config.port
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, *_, address = min(found, key=lambda entry: entry[0])  # of a name with both, IPv4
+        family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both kinds
         listener = socket.create_server(address[:2], family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
@@ -30,15 +30,15 @@ def listen(settings: Settings) -> socket.socket:
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise Error(f"cannot listen on port {port} of {host:.80}: {cause}; check --host and --port") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # its connections inherit that
-    if not _is_loopback(listener) and not settings.api_key:
+    if not _is_loopback(listener) and not config.api_key:
         note = f"anyone who can reach {host} may use this server; set --api-key or FATSIMD_API_KEY"
         warnings.warn(note, stacklevel=2)
     return listener
 
 
-def http_server(app: ASGIApp, settings: Settings, listener: socket.socket) -> uvicorn.Server:
-    config = uvicorn.Config(
-        guarded(app, settings, _is_loopback(listener)),
+def http_server(app: ASGIApp, config: ServerConfig, listener: socket.socket) -> uvicorn.Server:
+    options = uvicorn.Config(
+        guarded(app, config, _is_loopback(listener)),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -46,9 +46,9 @@ def http_server(app: ASGIApp, settings: Settings, listener: socket.socket) -> uv
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=settings.drain,  # type: ignore[arg-type]
+        timeout_graceful_shutdown=config.drain,  # type: ignore[arg-type]
     )
-    return uvicorn.Server(config)
+    return uvicorn.Server(options)
 
 
 def url_of(listener: socket.socket) -> str:

@@ -1,4 +1,4 @@
-"""What a server may be told at its start."""
+"""A server's configuration. Each field is a flag of `fatsimd serve`."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ MEBIBYTE = 1 << 20
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerConfig:
     host: str = "127.0.0.1"
     port: int = 8000
     api_key: str | None = None
@@ -18,14 +18,14 @@ class Settings:
     allow_origin: tuple[str, ...] = ()
     name: str | None = None  # the model's; without one, a request may call it anything
     slots: int = 8
-    queue: int = 256  # answers that wait for a slot
+    queue: int = 256  # sequences that may wait for a slot
     kv_memory: float | None = None  # MiB
     max_body: float | None = None  # MiB
     timeout: float = 1800  # seconds for a whole request
-    drain: float = 30
+    drain: float = 30  # seconds for open requests at shutdown
     speculate: bool = True
-    profile: bool = True  # sampled
-    store_profile: bool = False  # at the end
+    profile: bool = True  # record a sampled profile
+    store_profile: bool = False  # at shutdown
     replan: bool = False
 
     def __post_init__(self) -> None:

@@ -1,0 +1,160 @@
+"""Splits a model's output into reasoning, content and tool calls, with the same result however it streams."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fatsimd.llm.chat.tools import Tools
+
+_THINK_START, _THINK_END = "<think>", "</think>"
+_OPENERS = ("<tool_call>", "[TOOL_CALLS]", "<|python_tag|>")
+# How a call begins that has no marker, with white space removed. It only counts at the start of the output.
+_BARE_OPENERS = ('{"name"', '[{"name"', '{"type":"function"')
+_OPENER = re.compile("|".join(map(re.escape, _OPENERS)))
+_MARKER = re.compile(_OPENER.pattern + "|</tool_call>")
+_BETWEEN = re.compile(rf"(?:{_MARKER.pattern}|[\s,;]|\[(?=\s*\{{)|\])*")
+# What comes before the arguments: in JSON, or as Mistral's newer models write it.
+_HEAD = re.compile(
+    r'\{\s*(?:"type":\s*"function",\s*)?"name":\s*"([^"\\]+)"(?:,\s*"(?:arguments|parameters)":\s*)?'
+    r"|([\w.:-]+)(?:\[CALL_ID\]\w*)?\[ARGS\]"
+)
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str
+
+
+class ReasoningParser:
+    """Takes a <think> block off the start of the output."""
+
+    def __init__(self, prompt_end: str) -> None:
+        is_inside = prompt_end.rstrip().endswith(_THINK_START)  # some templates open the block themselves
+        self._state = "inside" if is_inside else "before"
+        self._held, self._strips_space = "", is_inside
+
+    def push(self, text: str, is_last: bool) -> tuple[str, str]:
+        """Returns the new reasoning and the new text after it. What may be part of a tag is held back."""
+        text, self._held, reasoning = self._held + text, "", ""
+        if self._state == "before":
+            if text.lstrip().startswith(_THINK_START):
+                self._state, self._strips_space, text = "inside", True, text.lstrip()[len(_THINK_START) :]
+            elif _THINK_START.startswith(text.lstrip()) and not is_last:
+                self._held, text = text, ""
+            else:
+                self._state = "after"
+        if self._state == "inside":
+            reasoning, end, text = self._stripped(text).partition(_THINK_END)
+            if end:
+                self._state, self._strips_space, reasoning = "after", True, reasoning.rstrip()
+            elif not is_last:
+                reasoning, self._held = _split_partial_marker(reasoning, (_THINK_END,))
+        return reasoning, self._stripped(text)
+
+    def _stripped(self, text: str) -> str:
+        """Drops the white space that follows a tag, even if that comes in several parts."""
+        if self._strips_space:
+            text = text.lstrip()
+            self._strips_space = not text
+        return text
+
+
+class ToolCallParser:
+    """Lets content through until a call seems to begin. All from there on is held, and parsed at the end."""
+
+    def __init__(self, tools: Tools, is_json: bool) -> None:
+        self._tools, self._is_json = tools, is_json  # in JSON content a marker is only part of a string
+        self._held, self._in_calls, self._may_be_bare = "", tools.is_forced, True
+        self._has_content = False
+
+    def push(self, text: str) -> str:
+        self._held += text
+        if self._may_be_bare and not self._in_calls:
+            start = "".join(self._held.split())
+            self._in_calls = start.startswith(_BARE_OPENERS)
+            self._may_be_bare = self._in_calls or any(opener.startswith(start) for opener in _BARE_OPENERS)
+        if self._in_calls or self._may_be_bare:
+            return ""
+        if self._is_json:
+            content, self._held = self._held, ""
+        elif found := _OPENER.search(self._held):
+            content, self._held = self._held[: found.start()].rstrip(), self._held[found.start() :]
+            self._in_calls = True
+        else:
+            content, self._held = _split_partial_marker(self._held, _OPENERS)
+        self._has_content |= bool(content)
+        return content
+
+    def finish(self) -> tuple[str, list[ToolCall]]:
+        """The rest of the content, and the calls."""
+        if not self._in_calls:
+            return self._held, []
+        content, calls = _parse_calls(self._held)
+        if self._tools.is_forced:
+            content = ""
+        elif self._may_be_bare and not (calls and all(self._is_real_call(call) for call in calls)):
+            return self._held, []  # it was only JSON that happens to have a "name"
+        elif content and self._has_content:
+            content = "\n" + content
+        return content, calls[:1] if self._tools.is_single else calls
+
+    def _is_real_call(self, call: ToolCall) -> bool:
+        return call.name in self._tools.callable and bool(re.search('"(arguments|parameters)"', self._held))
+
+
+class OutputParser:
+    """Both parsers in turn. `is_json` says that the content follows a JSON Schema."""
+
+    def __init__(self, reasoning: ReasoningParser | None, tools: Tools, is_json: bool) -> None:
+        self._reasoning, self._calls = reasoning, ToolCallParser(tools, is_json) if tools.callable else None
+
+    def push(self, text: str, is_last: bool) -> tuple[str, str, list[ToolCall]]:
+        """Returns the new reasoning, the new content, and at the end the calls."""
+        reasoning, content = self._reasoning.push(text, is_last) if self._reasoning else ("", text)
+        if not self._calls:
+            return reasoning, content, []
+        content = self._calls.push(content)
+        rest, calls = self._calls.finish() if is_last else ("", [])
+        return reasoning, content + rest, calls
+
+
+def _split_partial_marker(text: str, markers: Sequence[str]) -> tuple[str, str]:
+    """Splits off an end that may yet become a marker, together with the white space before it."""
+    starts = range(max(len(text) - max(map(len, markers)), 0), len(text))
+    begun = (at for at in starts if any(marker.startswith(text[at:]) for marker in markers))
+    safe = text[: next(begun, len(text))].rstrip()
+    return safe, text[len(safe) :]
+
+
+def _parse_calls(text: str) -> tuple[str, list[ToolCall]]:
+    """Returns the text that is part of no call, without the markers, and the calls."""
+    contents, calls, at = [], [], 0
+    while (between := _BETWEEN.match(text, at)) and (at := between.end()) < len(text):
+        marker = _MARKER.search(text, at)
+        end = marker.start() if marker else len(text)
+        if whole := _whole_call(text, at):
+            call, end = whole
+            calls.append(call)
+        elif head := _HEAD.match(text, at, end):  # cut short or malformed, which the client must see
+            calls.append(ToolCall(head[1] or head[2], text[head.end() : end].strip()))
+        else:
+            contents.append(text[at:end].strip())
+        at = end
+    return "\n".join(contents), calls
+
+
+def _whole_call(text: str, at: int) -> tuple[ToolCall, int] | None:
+    """The well-formed call that begins at `at`, if there is one, and where it ends."""
+    head = _HEAD.match(text, at)
+    try:
+        if head and head[2]:
+            name, (arguments, end) = head[2], _DECODER.raw_decode(text, head.end())
+        else:
+            value, end = _DECODER.raw_decode(text, at)
+            name, arguments = value["name"], value.get("arguments", value.get("parameters", {}))
+    except (ValueError, RecursionError, LookupError, TypeError):
+        return None
+    as_text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return (ToolCall(name, as_text), end) if isinstance(name, str) else None

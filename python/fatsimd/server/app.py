@@ -1,0 +1,56 @@
+"""Puts the server together, and runs it from binding its socket to its shutdown."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Callable
+
+from fatsimd._errors import UnsupportedError
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.server.http.config import ServerConfig
+
+try:
+    import uvicorn
+
+    from fatsimd.server.http.errors import application
+    from fatsimd.server.http.listener import http_server, listen, url_of
+    from fatsimd.server.inference.handler import Service
+    from fatsimd.server.inference.routes import service_routes
+    from fatsimd.server.inference.served_model import ServedModel
+    from fatsimd.server.monitoring import MonitorHooks, monitoring_routes
+    from fatsimd.server.openai.routes import openai_routes
+except ModuleNotFoundError as error:
+    _need = f"the server needs {str(error.name).partition('.')[0]}"
+    raise UnsupportedError(f"{_need}; install it with: pip install 'fatsimd[server]'") from None
+
+
+def serve(
+    config: ServerConfig, load: Callable[[], Engine], announce: Callable[[ServedModel, str], None]
+) -> None:
+    """Until SIGTERM or Ctrl-C. The port is bound first, so that a busy one is known before a download."""
+    with listen(config) as listener:
+        served = ServedModel(load(), config)
+        service, read_profile = Service(served), served.profiler.recorder.profile if served.profiler else None
+        hooks = MonitorHooks(served.describe_plan, read_profile, service.thread.change_kernels)
+        routes = [*openai_routes(service), *service_routes(service), *monitoring_routes(hooks, config)]
+        logging.basicConfig(format="%(message)s")
+        gc.freeze()  # or each full collection would walk the vocabulary, and stall every stream
+        server = http_server(application(routes), config, listener)
+        # uvicorn raises the signal again once it has drained. This handler keeps that from killing us.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        announce(served, url_of(listener))
+        try:
+            asyncio.run(_run(server, listener, service))
+        finally:
+            if config.store_profile and read_profile and (profile := read_profile()).calls:
+                profile.save()
+
+
+async def _run(server: uvicorn.Server, listener: socket.socket, service: Service) -> None:
+    service.thread.start()
+    try:
+        await server.serve([listener])
+    finally:
+        service.thread.stop()

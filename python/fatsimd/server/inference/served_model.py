@@ -1,0 +1,121 @@
+"""The model as a server offers it: named, bounded in memory, and warmed up."""
+
+import contextlib
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from fatsimd import _native
+from fatsimd._errors import ArgumentError, Error, UnsupportedError
+from fatsimd.core.machine import available_memory
+from fatsimd.llm.chat.messages import probe_template
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prompts import Prompt, chat_prompt, digest_of
+from fatsimd.llm.generate.scheduler import Scheduler
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.tuning.candidates import ReplanningRunner
+from fatsimd.llm.tuning.plan_view import describe_plan
+from fatsimd.llm.tuning.profiler import ProfilingRunner
+from fatsimd.server.http.config import MEBIBYTE, ServerConfig
+from fatsimd.server.http.errors import ApiError
+
+_KEPT_PER_SLOT = 3  # finished sequences in the prefix cache, as far as memory allows
+_MOST_DEFAULT_KV_BYTES = 8192 * MEBIBYTE
+_FALLBACK_KV_BYTES = 2048 * MEBIBYTE  # where the system does not say how much memory is free
+_BODY_BYTES_PER_TOKEN = 32
+_WARM_UP_TEXTS = 4  # a tokenizer builds its whole table only after its first few texts
+
+
+class ServedModel:
+    def __init__(self, engine: Engine, config: ServerConfig) -> None:
+        self.engine, self.config = engine, config
+        self.kv_bytes = int(config.kv_memory * MEBIBYTE) if config.kv_memory else _default_kv_bytes()
+        self.context = _context_within(engine, self.kv_bytes)
+        default_body_bytes = MEBIBYTE + _BODY_BYTES_PER_TOKEN * self.context
+        self.body_bytes = int(config.max_body * MEBIBYTE) if config.max_body else default_body_bytes
+        self.name = config.name or _name_of(engine)
+        self.fingerprint = _warm_up(engine)  # it changes with the files, their quantization and the numerics
+        self.capabilities = probe_template(engine.tokenizer.template or "", self._render)
+        self.profiler: ProfilingRunner | None = None
+        if config.profile:
+            self.profiler = (
+                ReplanningRunner(engine) if config.replan else ProfilingRunner(engine, sampled=True)
+            )
+            engine.runner = self.profiler
+
+    def new_scheduler(self) -> Scheduler:
+        return self.engine.scheduler(self.config.slots, _KEPT_PER_SLOT * self.config.slots, self.kv_bytes)
+
+    def sequence(self, prompt: Prompt, options: Options) -> Sequence:
+        """The server's context may be shorter than the model's. That limit goes into the option max_tokens,
+        so that the receipt has it and can be replayed."""
+        room, max_tokens = self.context - len(prompt.ids), options.max_tokens
+        # A request for tokens must get at least one. Otherwise an evaluation harness would mistake the last
+        # log-probability of the echoed prompt for that of the answer.
+        if room < 0 or (room == 0 and max_tokens != 0):
+            raise ApiError(
+                f"this model's maximum context length is {self.context} tokens, "
+                f"but the prompt has {len(prompt.ids)}, which leaves none for an answer; shorten it",
+                "messages" if prompt.kind == "chat" else "prompt",
+                "context_length_exceeded",
+            )
+        limit = room if max_tokens is None else min(max_tokens, room)
+        return self.engine.sequence(prompt, replace(options, max_tokens=limit))
+
+    def check_name(self, name: str) -> None:
+        if name != self.name:
+            message = f"there is no model {name!r:.80}; this server has {self.name!r}"
+            raise ApiError(message, "model", "model_not_found", 404)
+
+    def describe_plan(self) -> dict[str, Any]:
+        replanner = self.profiler.replanner if isinstance(self.profiler, ReplanningRunner) else None
+        plans = replanner.plan if replanner else self.engine.plans
+        return describe_plan(self.engine.network, plans) | {"replanning": replanner and replanner.receipt()}
+
+    def _render(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
+        tokenizer = self.engine.tokenizer
+        return tokenizer.detokenize(chat_prompt(tokenizer, messages, variables=variables).ids)
+
+
+def _default_kv_bytes() -> int:
+    available = available_memory()
+    return _FALLBACK_KV_BYTES if available is None else min(available // 2, _MOST_DEFAULT_KV_BYTES)
+
+
+def _context_within(engine: Engine, kv_bytes: int) -> int:
+    """Sequences are preempted when memory is short, so it is enough that the longest fits alone."""
+    context, page_positions = engine.network.context, _native.constants().page_positions
+    cache = engine.network.cache(1)
+    cache.resize(0, 1)
+    page_bytes = cache.nbytes
+    fitting, needed = kv_bytes // page_bytes * page_positions, -(-context // page_positions) * page_bytes
+    advice, mebibytes = f"--kv-memory {-(-needed // MEBIBYTE)} holds all {context}", kv_bytes / MEBIBYTE
+    if not fitting:
+        raise ArgumentError(f"{mebibytes:.3g} MiB of KV cache hold no token; {advice}")
+    if fitting < context:
+        note = f"the context is cut to the {fitting} tokens that {mebibytes:.4g} MiB of KV cache hold"
+        warnings.warn(f"{note}; {advice}", stacklevel=2)
+    return min(fitting, context)
+
+
+def _name_of(engine: Engine) -> str:
+    """A repository's name, or the last part of a path."""
+    name = engine.checkpoint.name
+    return Path(name).absolute().name.removesuffix(".gguf") if Path(name).exists() else name
+
+
+def _warm_up(engine: Engine) -> str:
+    """Does all that is only done once, so that no request waits for it. Returns the fingerprint."""
+    for _ in range(_WARM_UP_TEXTS):
+        engine.tokenizer.tokenize("Hi")
+    receipt = engine.generate([0], Options(max_tokens=1)).receipt
+    with contextlib.suppress(UnsupportedError):  # llguidance has no wheel for some systems
+        engine.generate([0], Options(max_tokens=0, regex="a"))
+    try:
+        chat_prompt(engine.tokenizer, [{"role": "user", "content": "Hi"}])
+    except Error as error:
+        warnings.warn(f"/v1/chat/completions may not work: {error}", stacklevel=2)
+    facts = receipt["model"]
+    return "fp_" + digest_of([receipt["numerics"], facts["digest"], facts["quant"], facts["kv_cache"]])[-12:]

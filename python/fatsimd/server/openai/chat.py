@@ -1,0 +1,111 @@
+"""/v1/chat/completions."""
+
+import secrets
+
+from fatsimd.llm.chat.messages import adapt_messages
+from fatsimd.llm.chat.parsers import OutputParser, ReasoningParser, ToolCall
+from fatsimd.llm.chat.tools import Tools, output_schema
+from fatsimd.llm.generate.openai_options import chat_logprobs
+from fatsimd.llm.generate.prompts import chat_prompt
+from fatsimd.llm.generate.sampler import LogProbability
+from fatsimd.llm.generate.sequence import Delta, Sequence
+from fatsimd.server.http.errors import ApiError
+from fatsimd.server.http.wire import Json
+from fatsimd.server.inference.served_model import ServedModel
+from fatsimd.server.openai.messages import messages_of, tools_of
+from fatsimd.server.openai.parameters import (
+    MOST_ALTERNATIVES,
+    check_names,
+    errors_blame,
+    field,
+    integer_field,
+    options_of,
+    parse_body,
+    response_schema,
+)
+from fatsimd.server.openai.request import CompletionRequest, ObjectNames, token_bytes, token_text
+
+_OBJECTS = ObjectNames("chatcmpl", "chat.completion", "chat.completion.chunk")
+_PARAMETERS = (
+    *("messages", "max_completion_tokens", "logprobs", "top_logprobs"),
+    *("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs", "date"),
+)
+
+
+def parse_chat(served: ServedModel, data: bytes) -> CompletionRequest:
+    body = parse_body(data)
+    check_names(body, _PARAMETERS)
+    tools, wants_logprobs = tools_of(body), field(body, "logprobs", bool, False)
+    with errors_blame("top_logprobs"):
+        logprobs = chat_logprobs(wants_logprobs, integer_field(body, "top_logprobs", 0, MOST_ALTERNATIVES))
+    if tools.callable and body.get("regex") is not None:
+        raise ApiError('regex leaves no way to call a tool; drop it, or set tool_choice to "none"', "regex")
+    limit = "max_tokens" if body.get("max_completion_tokens") is None else "max_completion_tokens"
+    options = options_of(
+        body,
+        max_tokens=integer_field(body, limit, 0, 2**63),
+        json_schema=output_schema(tools, response_schema(body), served.capabilities.tool_format),
+        logprobs=logprobs,
+    )
+    messages, variables = adapt_messages(messages_of(body), tools.offered, served.capabilities)
+    variables = field(body, "chat_template_kwargs", dict, {}) | variables
+    prompt = chat_prompt(
+        served.engine.tokenizer, messages, date=field(body, "date", str), variables=variables
+    )
+    return CompletionRequest(
+        served, body, _OBJECTS, [prompt], options, lambda each: _ChoiceWriter(served, each, tools)
+    )
+
+
+class _ChoiceWriter:
+    def __init__(self, served: ServedModel, sequence: Sequence, tools: Tools) -> None:
+        self._tokenizer, self._sequence, options = served.engine.tokenizer, sequence, sequence.options
+        reasoning = None
+        if served.capabilities.has_reasoning and options.json_schema is None and options.regex is None:
+            reasoning = ReasoningParser(self._tokenizer.detokenize(sequence.prompt.ids[-16:]))
+        self._parser = OutputParser(reasoning, tools, options.json_schema is not None)
+        self._has_written = False
+
+    def whole(self) -> Json:
+        result = self._sequence.result()
+        reasoning, content, calls = self._parser.push(result.text, True)
+        message: Json = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
+        if reasoning:
+            message["reasoning_content"] = reasoning
+        if calls:
+            message["tool_calls"] = list(map(_call, calls))
+        logprobs = None if result.logprobs is None else self._logprobs(result.logprobs)
+        return {"message": message, "logprobs": logprobs, "finish_reason": self._finish_reason(calls)}
+
+    def chunks(self, delta: Delta, is_last: bool) -> list[Json]:
+        chunks = [] if self._has_written else [_chunk({"role": "assistant", "content": ""})]
+        self._has_written = True
+        reasoning, content, calls = self._parser.push(delta.text, is_last)
+        texts = {key: text for key, text in (("reasoning_content", reasoning), ("content", content)) if text}
+        if texts or delta.logprobs:
+            chunks.append(_chunk(texts, self._logprobs(delta.logprobs) if delta.logprobs else None))
+        chunks += [_chunk({"tool_calls": [{"index": at, **_call(call)}]}) for at, call in enumerate(calls)]
+        return [*chunks, _chunk({}, None, self._finish_reason(calls))] if is_last else chunks
+
+    def _finish_reason(self, calls: list[ToolCall]) -> str | None:
+        reason = self._sequence.finish_reason
+        return "tool_calls" if calls and reason == "stop" else reason
+
+    def _logprobs(self, entries: list[LogProbability]) -> Json:
+        content = [
+            self._token(token, logprob) | {"top_logprobs": [self._token(*other) for other in top]}
+            for token, logprob, top in entries
+        ]
+        return {"content": content, "refusal": None}
+
+    def _token(self, token: int, logprob: float) -> Json:
+        text, data = token_text(self._tokenizer, token), token_bytes(self._tokenizer, token)
+        return {"token": text, "logprob": logprob, "bytes": list(data)}
+
+
+def _chunk(delta: Json, logprobs: Json | None = None, finish_reason: str | None = None) -> Json:
+    return {"delta": delta, "logprobs": logprobs, "finish_reason": finish_reason}
+
+
+def _call(call: ToolCall) -> Json:
+    return {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": call._asdict()}
