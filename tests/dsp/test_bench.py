@@ -10,27 +10,27 @@ import fatsimd
 import needs
 from fatsimd import dsp
 from fatsimd.cli import main
-from fatsimd.devtools.bench.audio import compiled, loops, targets, timing
-from fatsimd.devtools.bench.audio.jobs import EXAMPLES, JOBS
-from fatsimd.devtools.bench.audio.sides import Side
+from fatsimd.devtools.bench.sections.audio import c_peers, numba_loops, results, runner
+from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES
+from fatsimd.devtools.bench.sections.audio.implementations import Implementation
 
 
 @pytest.mark.slow
 def test_a_run_agrees_with_its_peers_and_names_the_absent(monkeypatch, tmp_path, capsys):
     needs.program("cc")
     needs.module("scipy")
-    which = compiled.shutil.which
-    monkeypatch.setattr(compiled.shutil, "which", lambda name: None if name == "faust" else which(name))
+    which = c_peers.shutil.which
+    monkeypatch.setattr(c_peers.shutil, "which", lambda name: None if name == "faust" else which(name))
     for package in "numba", "pedalboard":
         monkeypatch.setitem(sys.modules, package, None)
-    monkeypatch.setattr(timing, "FRAMES", 48_000)
+    monkeypatch.setattr(runner, "FRAMES", 48_000)
     for name in "reverb", "channel_strip", "saturation", "compressor", "ladder":  # to save their compilation
-        monkeypatch.delitem(JOBS, name)
-    monkeypatch.setattr(timing, "_PASSES", {targets.DEFAULT: ["hoist"]})
+        monkeypatch.delitem(CASES, name)
+    monkeypatch.setattr(runner, "_PASSES", {results.DEFAULT: ["hoist"]})
     assert not main(["bench", "--only", "dsp", "-r", "2", "--seconds", "0", "--out", str(tmp_path)])
     report = json.loads((tmp_path / "bench.json").read_text())
     rows = {row["name"]: row for row in report["dsp"]}
-    assert list(rows) == list(JOBS) and not report["limits"] and not report["models"]
+    assert list(rows) == list(CASES) and not report["limits"] and not report["models"]
     assert all(row["sides"]["fused C"]["difference"] == 0 for row in rows.values())
     bank = rows["filter_bank"]
     assert all(0 < bank["sides"][peer]["difference"] < 1e-3 for peer in ("C -O2", "SciPy"))
@@ -48,21 +48,21 @@ def test_a_run_agrees_with_its_peers_and_names_the_absent(monkeypatch, tmp_path,
 )
 def test_the_examples_are_numbas_loops(name, frames):
     """Those run as plain Python here."""
-    job = EXAMPLES[name]
-    audio = timing.clip(12_000, job.channels)[-frames:]
-    y = dsp.compile(job.effect, channels=job.channels).stream().process(audio if job.channels else frames)
+    case = EXAMPLES[name]
+    audio = runner.clip(12_000, case.channels)[-frames:]
+    y = dsp.compile(case.effect, channels=case.channels).stream().process(audio if case.channels else frames)
     expected = np.zeros_like(y).reshape(frames, -1)
-    getattr(loops, name)(audio, expected, **job.design())
+    getattr(numba_loops, name)(audio, expected, **case.design())
     assert np.linalg.norm(y - expected) < 1e-3 * np.linalg.norm(expected)
 
 
 def test_a_peer_with_another_output_is_refused():
-    ours = Side(lambda _: 1.0, np.ones(4))
-    row = timing.race("job", {"default": ours, "unlike": ours._replace(output=None), "gone": "why"}, 2, 0)
+    ours = Implementation(lambda _: 1.0, np.ones(4))
+    row = runner.compare("job", {"default": ours, "unlike": ours._replace(output=None), "gone": "why"}, 2, 0)
     assert row["sides"]["unlike"]["seconds"] == [1, 1] and row["absent"] == {"gone": "why"}
     for wrong in 1.01, np.nan:
         with pytest.raises(fatsimd.Error, match="wrong and fatsimd differ"):
-            timing.race("job", {"default": ours, "wrong": ours._replace(output=np.full(4, wrong))}, 1, 0)
+            runner.compare("job", {"default": ours, "wrong": ours._replace(output=np.full(4, wrong))}, 1, 0)
 
 
 def test_targets_are_judged_from_the_samples():
@@ -75,7 +75,7 @@ def test_targets_are_judged_from_the_samples():
         row("filter_bank", {"default": 2, "fused C": 1, "C -O2": 10, "numba": 8, "SciPy": 1}),
         row("synthesizer", {"default": 5, "fused C": 2, "C -O2": 12, "numba": 1, "default, 2 threads": 2.5}),
     ]
-    found = {each["what"]: (each["figure"], each["met"]) for each in targets.judge(rows)}
+    found = {each["what"]: (each["figure"], each["met"]) for each in results.check_targets(rows)}
     for what, figure, met in [
         ("filter_bank: fused C over C -O2", 10, True),
         ("synthesizer: default over C -O2", 2.4, False),

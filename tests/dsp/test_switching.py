@@ -10,7 +10,7 @@ import pytest
 import needs
 from dsp.programs import awkward_audio, random_program, showcase
 from fatsimd import _native, dsp
-from fatsimd.devtools.bench.audio.jobs import EXAMPLES
+from fatsimd.devtools.bench.sections.audio.cases import EXAMPLES
 from fatsimd.dsp.driver import executables
 from fatsimd.dsp.language import signals
 from fatsimd.dsp.passes.options import Hints, Options

@@ -1,17 +1,18 @@
 """The section `exact` of `fatsimd bench`."""
 
+import functools
 import json
 
 import pytest
 
 import fatsimd
 from fatsimd.cli import main
-from fatsimd.devtools.bench import exact, measure
-from fatsimd.devtools.bench.races import Race
+from fatsimd.devtools.bench.sections.exact import functions
+from fatsimd.devtools.bench.sections.exact.cases import Case
 
 
 def test_every_function_is_timed_beside_a_peer(monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(measure, "measure_exact", lambda *settings: exact.measure_exact(*settings, shrink=16))
+    monkeypatch.setattr(functions, "measure", functools.partial(functions.measure, shrink=16))
     assert not main(
         ["bench", "--only", "exact", "--threads", "1", "-r", "2", "--seconds", "0", "--out", str(tmp_path)]
     )
@@ -26,7 +27,9 @@ def test_every_function_is_timed_beside_a_peer(monkeypatch, tmp_path, capsys):
 
 
 def test_a_peer_that_does_another_job_is_refused():
-    row = exact.run_race(Race("sum", "2", lambda: 3.0, {"right": lambda: 3.0, "absent": None}), 1, 1, 0)
+    row = functions.measure_case(
+        Case("sum", "2", lambda: 3.0, {"right": lambda: 3.0, "absent": None}), 1, 1, 0
+    )
     assert [len(samples) for samples in row["peers"].values()] == [1, 0]
     with pytest.raises(fatsimd.Error, match="wrong and fatsimd"):
-        exact.run_race(Race("sum", "2", lambda: 3.0, {"wrong": lambda: 4.0}), 1, 1, 0)
+        functions.measure_case(Case("sum", "2", lambda: 3.0, {"wrong": lambda: 4.0}), 1, 1, 0)

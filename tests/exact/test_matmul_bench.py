@@ -5,13 +5,13 @@ import os
 import re
 
 from fatsimd.cli import main
-from fatsimd.devtools.bench import exact_matmul
+from fatsimd.devtools.bench.sections.exact import matmul
 
 
 def test_a_missing_peer_is_reported_and_a_strip_is_named(monkeypatch, tmp_path, capsys):
     (tmp_path / "xprec.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.setattr(exact_matmul, "SIZE", 48)
+    monkeypatch.setattr(matmul, "SIZE", 48)
     assert not main(["bench", "--only", "exact-matmul", "--threads", "1", "-r", "2", "--out", str(tmp_path)])
     printed = capsys.readouterr().out
     assert re.search("No figure for xprec.*: it is not installed", printed) and "from 16 rows" in printed

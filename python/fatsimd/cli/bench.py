@@ -5,13 +5,11 @@ from pathlib import Path
 
 from fatsimd._errors import FileError
 from fatsimd.cli.common import check_writable, print_json, write_file
-from fatsimd.devtools.bench.chart import render_chart
-from fatsimd.devtools.bench.markdown import render_markdown
-from fatsimd.devtools.bench.measure import measure
 from fatsimd.devtools.bench.peers import parse_peers
 from fatsimd.devtools.bench.report import KEYS, Record, merge, new_report
+from fatsimd.devtools.bench.sections.chart import render_chart
+from fatsimd.devtools.bench.sections.suite import measure, render_markdown, summarize
 from fatsimd.devtools.bench.settings import Settings
-from fatsimd.devtools.bench.summary import conclude
 
 _METHOD = """
 Both sides do llama-bench's work on the same file: random tokens, logits only after the prompt's last token,
@@ -178,7 +176,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
 
 
 def _save(report: Record, folder: Path) -> None:
-    conclude(report)
+    summarize(report)
     chart = render_chart(report)
     text = render_markdown(report, chart and "bench.svg")
     write_file(folder / "bench.json", json.dumps(report, indent=1) + "\n")
@@ -190,7 +188,7 @@ def _save(report: Record, folder: Path) -> None:
 def _show(report: Record, arguments: argparse.Namespace) -> None:
     if arguments.out:
         _save(report, arguments.out)
-    conclude(report)
+    summarize(report)
     if arguments.json:
         print_json(report)
     else:

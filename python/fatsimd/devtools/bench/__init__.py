@@ -1,1 +1,5 @@
-"""Measurements, and the report that is made of them. `measure.py` is the way in, `report.py` the format."""
+"""`fatsimd bench`. What it measures is in `sections/`, and `sections/suite.py` is the way in.
+
+The files here are what the sections share: the `settings`, the `report` that they add to, `timing`, the
+machine's `limits`, and the `markdown` of their tables.
+"""

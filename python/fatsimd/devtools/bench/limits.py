@@ -1,24 +1,29 @@
-"""What the machine can do at best, which is what a kernel's speed is a share of."""
+"""The machine's peak rates of arithmetic and of reading. Speeds are reported as shares of these."""
+
+from collections.abc import Iterator
 
 from fatsimd import _native
 from fatsimd.core.receipt import unknown
+from fatsimd.devtools.bench.markdown import number, table
 from fatsimd.devtools.bench.report import Record
 
+LABELS = {"float32": "float32 peak", "int8": "int8 peak", "cache": "cache read", "memory": "memory read"}
 _CACHED_BYTES = 192 << 10  # for each thread: more than a first-level cache, less than a second
 
 
 def streamed_bytes() -> int:
-    """So much more than the last-level cache that little of it is still there on the next pass."""
+    """A size so far beyond the last-level cache that little of it is still cached on the next pass."""
     caches = _native.info()["cpu"]["caches"].values()
     return min(max(8 * max(cache["value"] or 0 for cache in caches), 256 << 20), 2 << 30)
 
 
-def measure_limits(threads: int, seconds: float, only: str | None = None) -> list[Record]:
+def measure(report: Record, threads: int, seconds: float, only: str | None = None) -> None:
+    """A limit is a best case, so a new measurement can only raise one that the report already has."""
     usable = _native.info()["isa"]["usable"]
     probes = [(name, name, isa, 0) for isa in usable if isa != "scalar" for name in ("float32", "int8")]
     probes += [("cache", "read", usable[-1], threads * _CACHED_BYTES)]
     probes += [("memory", "read", usable[-1], streamed_bytes())]
-    return [
+    limits = [
         {
             "threads": threads,
             "name": name,
@@ -30,17 +35,13 @@ def measure_limits(threads: int, seconds: float, only: str | None = None) -> lis
         for name, probe, isa, nbytes in probes
         if only in (None, name)
     ]
-
-
-def raise_limits(report: Record, limits: list[Record]) -> None:
-    """A limit is a best case, so a later measurement can only raise it."""
     slowest_first = sorted(report["limits"] + limits, key=lambda limit: limit["per_second"])
     best = {(limit["threads"], limit["name"], limit["isa"]): limit for limit in slowest_first}
     report["limits"] = [best[key] for key in sorted(best)]
 
 
 def assign_shares(report: Record) -> None:
-    """Of the best over all instruction sets: a narrow kernel is held to the machine's limit, not its own."""
+    """Adds each speed's share of its limit, which is the best of all instruction sets, not just its own."""
 
     def share(name: str, threads: int, per_second: float) -> Record:
         rates = [
@@ -58,3 +59,17 @@ def assign_shares(report: Record) -> None:
     for row in report["models"]:
         if "generation" in row:
             row["generation"] |= share("memory", row["threads"], row["generation"]["bytes_per_second"])
+
+
+def tables(report: Record) -> Iterator[str]:
+    text = "A share of more than 100% means that the data stayed in a cache, or that the machine was busy."
+    rows = (
+        [
+            LABELS[row["name"]],
+            row["isa"],
+            row["threads"],
+            f"{number(row['per_second'] / 1e9)} G{row['unit']}/s",
+        ]
+        for row in report["limits"]
+    )
+    return table("The machine's limits", text, ["Limit", "Instruction set", "Threads", "Best pass"], rows)

@@ -1,6 +1,7 @@
 """The stored format: lists of measurements that keep their raw samples, so that reports can be merged."""
 
 import json
+import math
 import platform
 import time
 from collections.abc import Iterable, Sequence
@@ -9,11 +10,14 @@ from typing import Any
 
 from fatsimd import _native
 from fatsimd._errors import FileError
-from fatsimd.core.statistics import percentile
+from fatsimd.core.receipt import unknown
+from fatsimd.core.statistics import mean_ratio_interval, percentile
 
 SCHEMA = 1
+CONFIDENCE = 0.95
 
 Record = dict[str, Any]
+Ratio = tuple[Sequence[float], Sequence[float], bool]  # numerators, denominators, and whether they are paired
 
 # The lists of a report, and the fields that tell one measurement in each from another.
 KEYS = {
@@ -60,6 +64,18 @@ def spread(samples: Sequence[float]) -> Record:
     }
 
 
+def mean_ratio(ratios: Sequence[Ratio]) -> Record:
+    """Their geometric mean, with its interval."""
+    found = mean_ratio_interval(ratios, CONFIDENCE)
+    if math.isinf(found.high):
+        return {"ratio": found.estimate, **unknown("interval", "it takes at least two repetitions")}
+    return {"ratio": found.estimate, "interval": [found.low, found.high]}
+
+
+def paired_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> Record:
+    return mean_ratio([(numerators, denominators, True)])
+
+
 def read_report(path: Path) -> Record:
     try:
         report = json.loads(path.read_bytes())
@@ -71,7 +87,7 @@ def read_report(path: Path) -> Record:
         raise FileError(f"{path}: is not a report of `fatsimd bench --json` or `--out`")
     if report["schema"] != SCHEMA:
         raise FileError(f"{path}: has schema {report['schema']}, and this version reads {SCHEMA}")
-    for section in ("serving", "exact", "dsp", "exact_matmul"):  # which the first reports lack
+    for section in ("serving", "exact", "dsp", "exact_matmul"):  # older reports lack these
         report.setdefault(section, [])
     return report
 

@@ -10,7 +10,7 @@ from fatsimd.dsp.library import reverbs
 
 RATE = 48_000
 
-Design = dict[str, Any]  # whole numbers, and float32 numbers or arrays
+Design = dict[str, Any]  # an example's constants by name: integers, and float32 numbers or arrays
 
 
 def _rounded(**values: Any) -> Design:

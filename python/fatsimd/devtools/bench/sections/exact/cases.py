@@ -1,26 +1,25 @@
-"""The exact functions' benchmarks: each is one job, done by fatsimd and by its peers."""
+"""The exact functions' benchmarks. Each case is one computation, done by fatsimd and by its peers."""
 
 import importlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fatsimd import exact
+from fatsimd.devtools.bench.timing import Call
 
-Call = Callable[[], Any]
 
-
-class Race(NamedTuple):
+class Case(NamedTuple):
     name: str
     shape: str
     ours: Call
     peers: dict[str, Call | None]  # None if its package is missing
 
 
-def races(threads: int, shrink: int = 1) -> Iterator[Race]:
-    """`shrink` divides the sizes, for a quick look. Each race's operands go when the next is asked for."""
+def cases(threads: int, shrink: int = 1) -> Iterator[Case]:
+    """`shrink` divides the sizes, for a quick look. Cases are made one by one, to bound the memory."""
     random = np.random.default_rng(0)
     for group in (_sums, _dense, _sparse, _stencils, _others):
         yield from group(random, threads, shrink)
@@ -33,16 +32,16 @@ def _optional(module: str) -> Any:
         return None
 
 
-def _sums(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Race]:
-    """math.fsum gets its best case: a list that is already made, also of the rounded products."""
+def _sums(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+    """math.fsum gets its best case: a list that is made beforehand, for `dot` of the rounded products."""
     x, y = random.standard_normal((2, 10**7 // shrink**3))
     shape, terms, floats = f"{len(x):,}", x.tolist(), x.astype(np.float32)
     fsum = {"math.fsum": lambda: math.fsum(terms)}
-    yield Race("sum", shape, lambda: exact.sum(x, threads=threads), {**fsum, "NumPy": x.sum})
+    yield Case("sum", shape, lambda: exact.sum(x, threads=threads), {**fsum, "NumPy": x.sum})
     terms[:] = (x * y).tolist()
-    yield Race("dot", shape, lambda: exact.dot(x, y, threads=threads), {**fsum, "NumPy": lambda: x @ y})
-    yield Race("norm", shape, lambda: exact.norm(x, threads=threads), {"NumPy": lambda: np.linalg.norm(x)})
-    yield Race(
+    yield Case("dot", shape, lambda: exact.dot(x, y, threads=threads), {**fsum, "NumPy": lambda: x @ y})
+    yield Case("norm", shape, lambda: exact.norm(x, threads=threads), {"NumPy": lambda: np.linalg.norm(x)})
+    yield Case(
         "sum, Kahan",
         f"{shape} float32",
         lambda: exact.sum(floats, method="kahan", threads=threads),
@@ -50,13 +49,13 @@ def _sums(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Ra
     )
 
 
-def _dense(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Race]:
+def _dense(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
     n = 4000 // shrink
     a, x = random.standard_normal((n, n)), random.standard_normal((8, n))
-    yield Race(
+    yield Case(
         "gemv", f"{n} x {n}", lambda: exact.gemv(a, x[0], threads=threads), {"NumPy": lambda: a @ x[0]}
     )
-    yield Race(
+    yield Case(
         "gemv",
         f"{n} x {n}, 8 vectors",
         lambda: exact.gemv(a, x, threads=threads),
@@ -64,8 +63,8 @@ def _dense(random: np.random.Generator, threads: int, shrink: int) -> Iterator[R
     )
 
 
-def _sparse(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Race]:
-    """A Laplacian's small whole values make many ties, which cost an extra pass."""
+def _sparse(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+    """A Laplacian's small whole values make many rounding ties, which cost an extra pass."""
     if not (sparse := _optional("scipy.sparse")):
         return
     side = 100 // shrink
@@ -75,11 +74,11 @@ def _sparse(random: np.random.Generator, threads: int, shrink: int) -> Iterator[
     scattered, x = sparse.csr_matrix(stored, (n, n)), random.standard_normal((n, 8))
     vector = x[:, 0].copy()
 
-    def both(a: Any, shape: str) -> Iterator[Race]:
-        yield Race(
+    def both(a: Any, shape: str) -> Iterator[Case]:
+        yield Case(
             "spmv", shape, lambda: exact.spmv(a, vector, threads=threads), {"SciPy": lambda: a @ vector}
         )
-        yield Race(
+        yield Case(
             "spmm", f"{shape}, 8 vectors", lambda: exact.spmm(a, x, threads=threads), {"SciPy": lambda: a @ x}
         )
 
@@ -87,7 +86,7 @@ def _sparse(random: np.random.Generator, threads: int, shrink: int) -> Iterator[
     yield from both(scattered, f"{n:,} rows of 8 at random")
 
 
-def _stencils(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Race]:
+def _stencils(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
     ndimage, side = _optional("scipy.ndimage"), 160 // shrink
     cube, seven, box = (
         random.standard_normal((side,) * 3),
@@ -103,33 +102,33 @@ def _stencils(random: np.random.Generator, threads: int, shrink: int) -> Iterato
             total += padded[z : z + side, y : y + side, x : x + side]
         return total
 
-    def race(shape: str, grid: Any, weights: Any, **peers: Call) -> Race:
+    def case(shape: str, grid: Any, weights: Any, **peers: Call) -> Case:
         scipy = {"SciPy": ndimage and (lambda: ndimage.correlate(grid, weights))}
-        return Race("stencil", shape, lambda: exact.stencil(grid, weights, threads=threads), scipy | peers)
+        return Case("stencil", shape, lambda: exact.stencil(grid, weights, threads=threads), scipy | peers)
 
-    yield race(f"7 points on {side}^3", cube, seven, NumPy=slices)
+    yield case(f"7 points on {side}^3", cube, seven, NumPy=slices)
     plane = random.standard_normal((10 * side,) * 2)
-    yield race(f"5 x 5 on {len(plane)}^2", plane, box)
+    yield case(f"5 x 5 on {len(plane)}^2", plane, box)
 
 
-def _others(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Race]:
+def _others(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
     x, taps = random.standard_normal(10**6 // shrink**3), random.standard_normal(64)
-    yield Race(
+    yield Case(
         "convolve",
         f"{len(x):,} by 64",
         lambda: exact.convolve(x, taps, threads=threads),
         {"NumPy": lambda: np.convolve(x, taps)},
     )
 
-    def transform(z: Any) -> Race:
-        return Race(
+    def transform(z: Any) -> Case:
+        return Case(
             "fft", f"{len(z):,}", lambda: exact.fft(z, threads=threads), {"NumPy": lambda: np.fft.fft(z)}
         )
 
     yield from (transform(random.standard_normal(2 * (n // shrink)).view(complex)) for n in (65536, 60000))
     n = 1000 // shrink
     a, b = random.standard_normal((n, n)), random.standard_normal(n)
-    yield Race(
+    yield Case(
         "solve",
         f"{n} x {n}",
         lambda: exact.solve(a, b, threads=threads),

@@ -1,4 +1,4 @@
-"""The peers that are Python packages. Each gets float32, laid out as it likes it."""
+"""The peers that are Python packages. Each gets float32, in the layout that it prefers."""
 
 import importlib
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd.devtools.bench.audio import designs, loops
-from fatsimd.devtools.bench.audio.designs import RATE, Design
-from fatsimd.devtools.bench.audio.sides import Side, Sides, of_call
+from fatsimd.devtools.bench.sections.audio import coefficients, numba_loops
+from fatsimd.devtools.bench.sections.audio.coefficients import RATE, Design
+from fatsimd.devtools.bench.sections.audio.implementations import Implementation, Implementations, of_call
 from fatsimd.devtools.examples import channel_strip as strip
 from fatsimd.devtools.examples import convolution, reverb
 
@@ -16,7 +16,7 @@ TAPS = (np.hanning(65) * np.sinc(np.arange(-32, 33) / 4) / 4).astype(np.float32)
 LADDER_HZ, LADDER_RESONANCE = 1000.0, 0.5
 
 
-def _using(module: str, make: Callable[[Any], Side]) -> Side | str:
+def _using(module: str, make: Callable[[Any], Implementation]) -> Implementation | str:
     try:
         imported = importlib.import_module(module)
     except ImportError:
@@ -24,24 +24,26 @@ def _using(module: str, make: Callable[[Any], Side]) -> Side | str:
     return make(imported)
 
 
-def numba_side(name: str, design: Design, audio: Any, outputs: int) -> Side | str:
+def of_numba(name: str, design: Design, audio: Any, outputs: int) -> Implementation | str:
     out = np.empty((len(audio), outputs), np.float32)
 
-    def make(numba: Any) -> Side:
-        loop = numba.njit(fastmath=True, error_model="numpy", cache=True)(getattr(loops, name))
+    def make(numba: Any) -> Implementation:
+        loop = numba.njit(fastmath=True, error_model="numpy", cache=True)(getattr(numba_loops, name))
         return of_call(lambda: loop(audio, out, **design), lambda _: out)
 
     return _using("numba", make)
 
 
-def _scipy(call: Callable[[Any], Any]) -> Side | str:
+def _scipy(call: Callable[[Any], Any]) -> Implementation | str:
     return _using("scipy.signal", lambda signal: of_call(lambda: call(signal), np.transpose))
 
 
-def _pedalboard(planar: Any, plugins: Callable[[Any], list[Any]], scale: float | None = None) -> Side | str:
-    """With `scale`, which undoes a gain of its own, its output is to be ours."""
+def _pedalboard(
+    planar: Any, plugins: Callable[[Any], list[Any]], scale: float | None = None
+) -> Implementation | str:
+    """With `scale`, which undoes a gain that pedalboard adds, the output is compared with fatsimd's."""
 
-    def make(pedalboard: Any) -> Side:
+    def make(pedalboard: Any) -> Implementation:
         board = pedalboard.Pedalboard(plugins(pedalboard))
         return of_call(lambda: board(planar, RATE, reset=False), (lambda y: scale * y.T) if scale else None)
 
@@ -61,19 +63,19 @@ def _compressor(pedalboard: Any) -> Any:
     return pedalboard.Compressor(strip.THRESHOLD_DB, strip.RATIO, 1e3 * strip.ATTACK, 1e3 * strip.RELEASE)
 
 
-def of_filter_bank(planar: Any) -> Sides:
-    design = designs.of_filter_bank()
+def of_filter_bank(planar: Any) -> Implementations:
+    design = coefficients.of_filter_bank()
     sections = _sos(np.transpose([design[name] for name in ("b0", "b1", "b2", "a1", "a2")]))
     bank = np.repeat(sections[:, None], 2, axis=1)
     bank[:, 1, :3] *= design["gains"][:, None]
     return {"SciPy": _scipy(lambda signal: sum(signal.sosfilt(band, planar) for band in bank))}
 
 
-def of_reverb(planar: Any) -> Sides:
+def of_reverb(planar: Any) -> Implementations:
     return {"pedalboard": _pedalboard(planar, lambda pedalboard: [pedalboard.Reverb(wet_level=reverb.MIX)])}
 
 
-def of_channel_strip(planar: Any) -> Sides:
+def of_channel_strip(planar: Any) -> Implementations:
     def plugins(pedalboard: Any) -> list[Any]:
         return [
             pedalboard.HighpassFilter(strip.RUMBLE_HZ),
@@ -86,9 +88,9 @@ def of_channel_strip(planar: Any) -> Sides:
     return {"pedalboard": _pedalboard(planar, plugins)}
 
 
-def of_convolution(planar: Any) -> Sides:
+def of_convolution(planar: Any) -> Implementations:
     """SciPy and NumPy transform the whole clip at once, so they cannot stream. NumPy keeps the response's
-    spectrum, as we do."""
+    spectrum, as fatsimd does."""
     response, frames = np.ascontiguousarray(convolution.response(RATE).T), planar.shape[1]
     size = -(-(frames + response.shape[1]) // (1 << 15)) << 15
     spectrum = np.fft.rfft(response, size)
@@ -104,15 +106,15 @@ def of_convolution(planar: Any) -> Sides:
     }
 
 
-def of_equalizer(planar: Any) -> Sides:
-    sos = _sos(designs.equalizer_sections())
+def of_equalizer(planar: Any) -> Implementations:
+    sos = _sos(coefficients.equalizer_sections())
     return {
         "SciPy": _scipy(lambda signal: signal.sosfilt(sos, planar)),
         "pedalboard": _pedalboard(planar, _bands, 1),
     }
 
 
-def of_fir(planar: Any) -> Sides:
+def of_fir(planar: Any) -> Implementations:
     frames = planar.shape[1]
     return {
         "SciPy": _scipy(lambda signal: signal.oaconvolve(planar, TAPS[None], axes=1)[:, :frames]),
@@ -120,7 +122,7 @@ def of_fir(planar: Any) -> Sides:
     }
 
 
-def of_saturation(planar: Any) -> Sides:
+def of_saturation(planar: Any) -> Implementations:
     drive, out = np.float32(10 ** (strip.DRIVE_DB / 20)), np.empty_like(planar)
     return {
         "NumPy": of_call(lambda: np.tanh(np.multiply(planar, drive, out), out), np.transpose),
@@ -128,11 +130,11 @@ def of_saturation(planar: Any) -> Sides:
     }
 
 
-def of_compressor(planar: Any) -> Sides:
+def of_compressor(planar: Any) -> Implementations:
     return {"pedalboard": _pedalboard(planar, lambda pedalboard: [_compressor(pedalboard)])}
 
 
-def of_ladder(planar: Any) -> Sides:
+def of_ladder(planar: Any) -> Implementations:
     def plugins(pedalboard: Any) -> list[Any]:
         return [pedalboard.LadderFilter(pedalboard.LadderFilter.Mode.LPF24, LADDER_HZ, LADDER_RESONANCE)]
 

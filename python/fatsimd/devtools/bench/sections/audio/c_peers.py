@@ -1,5 +1,5 @@
 """The peers in C and Faust. Each is a process of its own, since -ffast-math changes a process's
-floating-point mode. A design's numbers are put in front of its source, as constants."""
+floating-point mode. A design's numbers are put in front of the source, as constants."""
 
 import hashlib
 import os
@@ -15,29 +15,29 @@ import numpy as np
 from fatsimd._errors import Error
 from fatsimd.core import caches
 from fatsimd.core.statistics import percentile
-from fatsimd.devtools.bench.audio.designs import Design
-from fatsimd.devtools.bench.audio.sides import Side, Sides
-from fatsimd.devtools.bench.audio.targets import FAUST, PLAIN
 from fatsimd.devtools.bench.report import new_report
+from fatsimd.devtools.bench.sections.audio.coefficients import Design
+from fatsimd.devtools.bench.sections.audio.implementations import Implementation, Implementations
+from fatsimd.devtools.bench.sections.audio.results import FAUST, PLAIN
 
 _TUNED = "C -O3 native"
 _PROGRAMS = Path(__file__).parent / "programs"
 _FAST = "-O3 -march=native -ffast-math"
-_FAUST_TRIAL = "-scal", "-vec -vs 32", "-vec -lv 1 -vs 256"
-_SCALAR_ONLY = "synthesizer"  # whose vector forms take a C compiler minutes each, and are slower
+_FAUST_VARIANTS = "-scal", "-vec -vs 32", "-vec -lv 1 -vs 256"
+_SCALAR_ONLY = "synthesizer"  # each of its vector variants takes minutes to compile, and is slower
 
 
-class _Absent(Exception):
+class _Unavailable(Exception):
     pass
 
 
 def _output(*command: object) -> str:
     words = list(map(str, command))
     if not shutil.which(words[0]):
-        raise _Absent(f"{words[0]} is not installed")
+        raise _Unavailable(f"{words[0]} is not installed")
     done = subprocess.run(words, capture_output=True, errors="replace", check=False)
     if done.returncode:
-        raise _Absent(f"{Path(words[0]).name} failed ({done.stderr.strip()[:200] or done.returncode})")
+        raise _Unavailable(f"{Path(words[0]).name} failed ({done.stderr.strip()[:200] or done.returncode})")
     return done.stdout
 
 
@@ -48,7 +48,7 @@ def _c_source(name: str, design: Design) -> str:
             lines.append(f"enum {{ {key} = {value} }};")
         else:
             numbers = ", ".join(map(repr, np.ravel(value).tolist()))
-            lines.append(f"static const float {key}{'[]' * value.ndim} = {{{numbers}}};")
+            lines.append(f"static const float {key}{'[]' if value.ndim else ''} = {{{numbers}}};")
     return "\n".join([*lines, (_PROGRAMS / f"{name}.c").read_text("utf-8")])
 
 
@@ -89,33 +89,36 @@ def _build(source: str, flags: str, faust_flags: str = "", name: str = "cc") -> 
         raise Error(f"{kept.parent}: the peers cannot be built there ({error}); set FATSIMD_CACHE") from None
 
 
-def sides(name: str, design: Design, audio: Any, outputs: int, folder: Path, seconds: float) -> Sides:
-    """`audio` is [frames, channels], with no channels for a generator. A trial's turn takes `seconds`."""
+def implementations(
+    name: str, design: Design, audio: Any, outputs: int, folder: Path, seconds: float
+) -> Implementations:
+    """`audio` is [frames, channels], with no channels for a generator. Faust's flags are chosen by
+    timing each variant for `seconds`."""
     (folder / "in").write_bytes(audio.T.tobytes())
 
     def run(executable: Path, seconds: float) -> float:
         printed = _output(executable, audio.shape[1], len(audio), seconds, folder / "in", folder / "out")
         return percentile(list(map(float, printed.split())), 50)
 
-    def side(executable: Path, note: str = "") -> Side:
+    def of_program(executable: Path, note: str = "") -> Implementation:
         run(executable, 0)
         output = np.fromfile(folder / "out", np.float32).reshape(2, -1)[:outputs].T
-        return Side(lambda seconds: run(executable, seconds), output, note)
+        return Implementation(lambda seconds: run(executable, seconds), output, note)
 
-    def faust() -> Side:
+    def faust() -> Implementation:
         built = {
             f"{flags}, {compiler}": _build(_faust_source(name, design), _FAST, flags, compiler)
             for compiler in ("cc", "clang")
             if compiler == "cc" or shutil.which(compiler)
-            for flags in (_FAUST_TRIAL[:1] if name == _SCALAR_ONLY else _FAUST_TRIAL)
+            for flags in (_FAUST_VARIANTS[:1] if name == _SCALAR_ONLY else _FAUST_VARIANTS)
         }
         best = min(built, key=lambda how: run(built[how], seconds))
-        return side(built[best], best)
+        return of_program(built[best], best)
 
-    found: Sides = {}
+    found: Implementations = {}
     for label, flags in (PLAIN, "-O2"), (_TUNED, _FAST), (FAUST, ""):
         try:
-            found[label] = side(_build(_c_source(name, design), flags)) if flags else faust()
-        except _Absent as reason:
+            found[label] = of_program(_build(_c_source(name, design), flags)) if flags else faust()
+        except _Unavailable as reason:
             found[label] = str(reason)
     return found

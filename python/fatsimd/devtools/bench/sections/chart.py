@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from fatsimd.devtools.bench.markdown import describe_machine, describe_test, number
+from fatsimd.devtools.bench.markdown import describe_machine, describe_threads, number
 from fatsimd.devtools.bench.report import Record, spread
-from fatsimd.devtools.bench.summary import BETTER_PEER, tests_of
+from fatsimd.devtools.bench.sections.llm.summary import BETTER_PEER, peer_speeds, tests_with_ratios
+from fatsimd.devtools.bench.sections.llm.tables import describe_test
 from fatsimd.devtools.svg import COLOURS, document, text
 
-_PANEL, _MARGIN, _LABELS, _BARS, _BAR, _GAP = 450, 16, 160, 170, 11, 9
+# In pixels.
+_PANEL_WIDTH, _MARGIN, _LABEL_WIDTH, _LONGEST_BAR, _BAR_HEIGHT, _GAP = 450, 16, 160, 170, 11, 9
 
 
 class _Group(NamedTuple):
     label: str
-    bars: dict[str, Record]  # spreads, by series
+    bars: dict[str, Record]  # the median and range of each series
     note: str = ""
 
 
@@ -42,55 +44,43 @@ def render_chart(report: Record) -> str | None:
     for first in range(0, len(panels), 2):
         row = panels[first : first + 2]
         for column, panel in enumerate(row):
-            parts += _draw(panel, _MARGIN + column * _PANEL, top, colours)
-        top += 48 + max(sum(_BAR * len(group.bars) + _GAP for group in panel.groups) for panel in row)
+            parts += _draw(panel, _MARGIN + column * _PANEL_WIDTH, top, colours)
+        top += 48 + max(sum(_BAR_HEIGHT * len(group.bars) + _GAP for group in panel.groups) for panel in row)
     parts.append(
         text(_MARGIN, top - 6, f"{describe_machine(report)}. Bars are medians; lines span the samples.")
     )
-    return document("; ".join(panel.title for panel in panels), 2 * (_PANEL + _MARGIN), top + 10, parts)
+    return document("; ".join(panel.title for panel in panels), 2 * (_PANEL_WIDTH + _MARGIN), top + 10, parts)
 
 
 def _model_panels(report: Record) -> list[_Panel]:
     groups: defaultdict[tuple[int, str, int], list[_Group]] = defaultdict(list)
-    cases = iter(report["summary"]["cases"])
-    for model, name, test in tests_of(report):
+    for model, name, test, ratios in tests_with_ratios(report):
         bars = {"fatsimd": test["tokens_per_second"]}
-        for label, peer in test["peers"].items():
-            if peer["seconds"]:
-                bars[label] = spread([test["tokens"] / seconds for seconds in peer["seconds"]])
-        ratios = next(cases)["ratios"].values() if test["peers"] else ()
-        note = f"{min(each['ratio'] for each in ratios):.2f}×" if ratios else ""
-        label = f"{model['model'][-14:]}, {model['threads']} thread{'s' * (model['threads'] > 1)}"
+        bars |= {label: spread(speeds) for label in test["peers"] if (speeds := peer_speeds(test, label))}
+        note = f"{min(each['ratio'] for each in ratios.values()):.2f}×" if ratios else ""
+        label = f"{model['model'][-14:]}, {describe_threads(model['threads'])}"
         groups[model["depth"], name, test["tokens"]].append(_Group(label, bars, note))
     panels = []
     for depth, name, tokens in sorted(groups, key=lambda key: key[0]):
-        means = [
-            m
-            for m in report["summary"]["means"]
-            if (m["depth"], m["test"], m["tokens"]) == (depth, name, tokens)
-        ]
-        mean = min(means, key=lambda m: (m["against"] != BETTER_PEER, m["ratio"]), default=None)
-        subtitle = "Tokens per second" + (
-            f". Geometric mean {mean['ratio']:.2f}× {mean['against']}" if mean else ""
-        )
-        panels.append(_Panel(describe_test(name, tokens, depth), subtitle, groups[depth, name, tokens]))
+        subtitle, key = "Tokens per second", (depth, name, tokens)
+        if means := [m for m in report["summary"]["means"] if (m["depth"], m["test"], m["tokens"]) == key]:
+            mean = min(means, key=lambda m: (m["against"] != BETTER_PEER, m["ratio"]))
+            subtitle += f". Geometric mean {mean['ratio']:.2f}× {mean['against']}"
+        panels.append(_Panel(describe_test(name, tokens, depth), subtitle, groups[key]))
     return panels
 
 
 def _kernel_panels(report: Record) -> list[_Panel]:
-    groups: defaultdict[tuple[str, int, str], dict[str, _Group]] = defaultdict(dict)
+    panels: defaultdict[tuple[str, int, str], dict[str, _Group]] = defaultdict(dict)
     for row in report["kernels"]:
         if row["per_second"] and row["kernel"].startswith("matmul."):
             operation, _, isa = row["kernel"].rpartition(".")
-            found = groups[row["group"], row["threads"], row["unit"]].setdefault(
-                operation, _Group(operation, {})
-            )
-            found.bars[isa] = spread([rate / 1e9 for rate in row["per_second"]["samples"]])
+            groups = panels[row["group"], row["threads"], row["unit"]]
+            bar = spread([rate / 1e9 for rate in row["per_second"]["samples"]])
+            groups.setdefault(operation, _Group(operation, {})).bars[isa] = bar
     return [
-        _Panel(
-            f"{group.capitalize()}, {threads} thread{'s' * (threads > 1)}", f"G{unit}/s", list(found.values())
-        )
-        for (group, threads, unit), found in groups.items()
+        _Panel(f"{name.capitalize()}, {describe_threads(threads)}", f"G{unit}/s", list(groups.values()))
+        for (name, threads, unit), groups in panels.items()
     ]
 
 
@@ -99,8 +89,8 @@ def _startup_panels(report: Record) -> list[_Panel]:
     for state in ("warm", "cold"):
         groups = []
         for row in report["startup"]:
-            sides = {"fatsimd": row, **row["peers"]}
-            if bars := {label: spread(side[state]) for label, side in sides.items() if side[state]}:
+            programs = {"fatsimd": row, **row["peers"]}
+            if bars := {label: spread(result[state]) for label, result in programs.items() if result[state]}:
                 groups.append(_Group(row["model"][-22:], bars))
         if groups:
             panels.append(_Panel(f"Process start to first token, {state}", "Seconds; less is better", groups))
@@ -110,18 +100,18 @@ def _startup_panels(report: Record) -> list[_Panel]:
 def _draw(panel: _Panel, left: int, top: int, colours: dict[str, str]) -> Iterator[str]:
     yield text(left, top, panel.title, 'class="title"')
     yield text(left, top + 16, panel.subtitle)
-    scale = _BARS / max(bar["most"] for group in panel.groups for bar in group.bars.values())
-    axis, y = left + _LABELS, top + 28
+    scale = _LONGEST_BAR / max(bar["most"] for group in panel.groups for bar in group.bars.values())
+    axis, y = left + _LABEL_WIDTH, top + 28
     for group in panel.groups:
-        middle = y + _BAR * len(group.bars) // 2 + 3
+        middle = y + _BAR_HEIGHT * len(group.bars) // 2 + 3
         yield text(axis - 6, middle, group.label, 'text-anchor="end"')
         if group.note:
-            yield text(axis + _BARS + 48, middle, group.note, 'class="strong"')
+            yield text(axis + _LONGEST_BAR + 48, middle, group.note, 'class="strong"')
         for name, bar in group.bars.items():
             least, median, most = (scale * bar[key] for key in ("least", "median", "most"))
-            size = f'width="{median:.1f}" height="{_BAR - 1}"'
+            size = f'width="{median:.1f}" height="{_BAR_HEIGHT - 1}"'
             yield f'<rect x="{axis}" y="{y}" {size} fill="{colours[name]}"/>'
-            yield f'<path class="range" d="M{axis + least:.1f} {y + _BAR // 2}H{axis + most:.1f}"/>'
-            yield text(axis + round(most) + 4, y + _BAR - 2, number(bar["median"]))
-            y += _BAR
+            yield f'<path class="range" d="M{axis + least:.1f} {y + _BAR_HEIGHT // 2}H{axis + most:.1f}"/>'
+            yield text(axis + round(most) + 4, y + _BAR_HEIGHT - 2, number(bar["median"]))
+            y += _BAR_HEIGHT
         y += _GAP

@@ -1,0 +1,157 @@
+"""All sections together: takes the measurements that the settings ask for, and makes the report of them."""
+
+from collections.abc import Iterator
+
+from fatsimd import _native
+from fatsimd._errors import ArgumentError
+from fatsimd.core.checks import real, thread_count, whole
+from fatsimd.devtools.bench import limits
+from fatsimd.devtools.bench.kernels import chosen_kernels, measure_kernels
+from fatsimd.devtools.bench.markdown import describe_machine, describe_threads
+from fatsimd.devtools.bench.model import choose_flags, measure_model
+from fatsimd.devtools.bench.report import CONFIDENCE, Record
+from fatsimd.devtools.bench.sections.audio import results as audio
+from fatsimd.devtools.bench.sections.exact import functions, matmul
+from fatsimd.devtools.bench.sections.kernels import blas
+from fatsimd.devtools.bench.sections.kernels.tables import kernel_tables
+from fatsimd.devtools.bench.sections.llm import serving, startup, summary
+from fatsimd.devtools.bench.sections.llm.tables import detail_tables, result_tables
+from fatsimd.devtools.bench.serving import measure_serving
+from fatsimd.devtools.bench.settings import SECTIONS, Settings
+from fatsimd.devtools.bench.startup import measure_startup
+from fatsimd.devtools.bench.subject import Subject, find_subjects
+
+# In the order of the Markdown report.
+_TABLES = (
+    result_tables,
+    startup.tables,
+    serving.tables,
+    detail_tables,
+    limits.tables,
+    blas.tables,
+    functions.tables,
+    audio.tables,
+    matmul.tables,
+    kernel_tables,
+)
+_SAMPLES_PER_LIMIT = 15  # a limit is a best case, so it needs more chances at a quiet moment
+
+
+def _check(settings: Settings) -> None:
+    for section in set(settings.sections) - set(SECTIONS):
+        raise ArgumentError(f"there is no section {section!r}; they are {', '.join(SECTIONS)}")
+    for threads in settings.threads:
+        thread_count(threads)
+    for depth in settings.depths:
+        whole("--depth", depth, 0)
+    if not whole("--prompt", settings.prompt, 0) + whole("--generate", settings.generate, 0):
+        raise ArgumentError("--prompt and --generate are both 0, which leaves nothing to measure")
+    if "serve" in settings.sections:
+        whole("--generate", settings.generate, 1)
+    elif settings.peer_servers:
+        raise ArgumentError("--peer-server is for the section serve; add that to --only")
+    whole("--repetitions", settings.repetitions, 1)
+    whole("--trial", settings.trial, 0)
+    real("--seconds", settings.seconds, 0, 60 / _SAMPLES_PER_LIMIT)
+    chosen_kernels(settings.kernels)
+
+
+def measure(settings: Settings, report: Record) -> Iterator[str]:
+    """Adds to the report. Before each stage it yields that stage's name, and the report can then be saved."""
+    _check(settings)
+    sections, repetitions = set(settings.sections), settings.repetitions
+    subjects = find_subjects(settings) if sections & {"model", "startup", "serve"} else []
+    threads = list(dict.fromkeys(settings.threads)) or [_native.info()["threads"]]
+    # One thread shows what the others gain, and what that costs in CPU time.
+    model_threads = threads if settings.threads else sorted({1, *threads})
+
+    if sections & {"kernels", "model"}:
+        yield "the machine's limits"
+        for count in sorted({1, *threads} if "kernels" in sections else model_threads):
+            limits.measure(report, count, _SAMPLES_PER_LIMIT * settings.seconds)
+    if "kernels" in sections:
+        yield "kernels"
+        report["kernels"] += measure_kernels(settings, threads)
+        if any(kernel["name"].startswith("matmul.f32.") for kernel in chosen_kernels(settings.kernels)):
+            yield "float32 beside NumPy"
+            report["blas"] += [blas.measure(count, repetitions) for count in threads]
+    if "exact" in sections:
+        for count in threads:
+            yield f"exact functions, {describe_threads(count)}"
+            report["exact"] += functions.measure(count, repetitions, settings.seconds)
+    if "exact-matmul" in sections:
+        for count in threads:
+            yield f"exact matrix products, {describe_threads(count)}"
+            report["exact_matmul"] += matmul.measure(count, repetitions)
+    if "dsp" in sections:
+        from fatsimd.devtools.bench.sections.audio import cases, runner  # these load the audio compiler
+
+        for name in cases.CASES:
+            yield f"audio: {name}"
+            report["dsp"].append(runner.measure(name, repetitions, settings.seconds))
+    for subject in subjects:
+        if "model" in sections:
+            yield from _measure_model(subject, settings, model_threads, report)
+        if "startup" in sections:
+            for count in threads:
+                yield f"{subject.label}: start-up"
+                report["startup"].append(measure_startup(subject, settings, count))
+        if "serve" in sections:
+            for count in threads:
+                yield f"{subject.label}: serving"
+                report["serving"].append(measure_serving(subject, settings, count))
+
+
+def _measure_model(subject: Subject, settings: Settings, threads: list[int], report: Record) -> Iterator[str]:
+    for depth in dict.fromkeys(settings.depths):
+        where = subject.label + (f", {depth} deep" if depth else "")
+        if settings.peers:
+            yield f"{where}: the peers' flags"
+        flags = choose_flags(subject, settings, max(threads), depth)
+        for count in threads:
+            yield f"{where}, {describe_threads(count)}"
+            limits.measure(report, count, _SAMPLES_PER_LIMIT * settings.seconds / 2, only="memory")
+            report["models"].append(measure_model(subject, settings, count, depth, flags))
+
+
+def summarize(report: Record) -> None:
+    """Adds, or renews, all that follows from the samples. A ratio above 1 means that fatsimd is faster."""
+    limits.assign_shares(report)
+    report["summary"] = {
+        "confidence": CONFIDENCE,
+        **summary.summarize(report),
+        "blas": list(map(blas.summarize, report["blas"])),
+        "exact": list(map(functions.summarize, report["exact"])),
+        "exact_matmul": list(map(matmul.summarize, report["exact_matmul"])),
+        "dsp": list(map(audio.summarize, report["dsp"])),
+        "dsp_targets": list(audio.check_targets(report["dsp"])),
+        "serving": list(map(serving.summarize, report["serving"])),
+    }
+
+
+def render_markdown(report: Record, chart: str | None = None) -> str:
+    """`report` has been summarized. `chart` is the name of a file to show."""
+    blocks = list(_heading(report))
+    if chart:
+        blocks.append(f"![A chart of the tables below]({chart})")
+    for tables in _TABLES:
+        blocks += tables(report)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _heading(report: Record) -> Iterator[str]:
+    builds = dict.fromkeys(_describe_build(run["build"]) for run in report["runs"])
+    days = dict.fromkeys(run["started"][:10] for run in report["runs"])
+    yield "# fatsimd bench"
+    yield f"{describe_machine(report)}. {', '.join(builds)}, on {', '.join(days)}."
+    yield (
+        "A figure is a median, with the least and the most of its samples in parentheses. A ratio is a\n"
+        f"geometric mean with its {report['summary']['confidence']:.0%} confidence interval; "
+        "above 1, fatsimd is the faster."
+    )
+
+
+def _describe_build(build: Record) -> str:
+    commit = build["commit"] or "unknown commit"
+    modified = ", modified" if commit.endswith("dirty") else ""
+    return f"fatsimd {build['version']} ({commit[:14]}{modified}, {build['compiler']})"
