@@ -9,7 +9,7 @@ from fatsimd import _native
 from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import thread_count
 from fatsimd.core.machine import find_format
-from fatsimd.core.planner import Operation, Plan, Value, external, make_plan
+from fatsimd.core.planner import Operation, Plan, external, make_plan
 from fatsimd.tuning import first_use
 from fatsimd.tuning.settings import choices_of
 
@@ -27,7 +27,7 @@ class Matrix:
     def __init__(self, packed: _native.Matrix) -> None:
         self._packed = packed
         self._x, self._y = external(packed.columns), external(packed.rows)
-        self._programs: dict[int, Plan] = {}
+        self._plans: dict[int, Plan] = {}
 
     @property
     def format(self) -> str:
@@ -51,22 +51,24 @@ class Matrix:
         rows, columns = self.shape
         result = np.empty(self.shape, np.float32)
         index, out = external(1), external(columns)
-        program = make_plan([Operation("embed", out, (index,), {"matrix": self._packed})], rows)
-        program.start(0, {index: np.arange(rows, dtype=np.int32), out: result}).execute(rows)
+        plan = make_plan([Operation("embed", out, (index,), {"matrix": self._packed})], rows)
+        plan.start(0, {index: np.arange(rows, dtype=np.int32), out: result}).execute(rows)
         return result
 
-    def _product(self, rows: int) -> tuple[Plan, Value, Value]:
+    def _plan_for(self, rows: int) -> Plan:
+        """Plans are kept by capacity, which is `rows` rounded up to a power of two."""
         capacity = min(1 << (rows - 1).bit_length(), _BATCH)
-        if capacity not in self._programs:
+        if capacity not in self._plans:
             operation = Operation("matmul", self._y, (self._x,), {"matrix": self._packed})
-            choices = choices_of(_checked(self.format, _native.isa()).tuning([operation]))
-            self._programs[capacity] = make_plan([operation], capacity, choices)
-        return self._programs[capacity], self._x, self._y
+            choices = choices_of(_first_use_check(self.format, _native.isa()).tuning([operation]))
+            self._plans[capacity] = make_plan([operation], capacity, choices)
+        return self._plans[capacity]
 
 
 @functools.cache
-def _checked(format: str, widest: str) -> first_use.FirstUse:
-    """Once for a format, and again if a switch brings other kernels into play."""
+def _first_use_check(format: str, widest: str) -> first_use.FirstUse:
+    """Runs once for each format. `widest` is only in the cache's key: if a kill switch changes it, other
+    kernels run, and they must be checked too."""
     return first_use.check([f"matmul.{format}"])
 
 
@@ -108,18 +110,18 @@ def matmul(x: ArrayLike, weights: Matrix, *, threads: int | None = None) -> NDAr
     result = (np.empty if columns else np.zeros)((*values.shape[:-1], rows), np.float32)
     if result.size and columns:
         inputs, outputs = _rows_in_order(values.reshape(-1, columns)), result.reshape(-1, rows)
-        program, x_value, y_value = weights._product(len(inputs))
-        run = program.start(count, {})
+        plan = weights._plan_for(len(inputs))
+        run = plan.start(count, {})
         for first in range(0, len(inputs), _BATCH):
-            program.bind(run, x_value, inputs[first:])
-            program.bind(run, y_value, outputs[first:])
+            plan.bind(run, weights._x, inputs[first:])
+            plan.bind(run, weights._y, outputs[first:])
             run.execute(min(_BATCH, len(inputs) - first))
     return result
 
 
 def _pack(format: str, columns: int, source: str, stored: NDArray[Any]) -> Matrix:
     packed = _native.Matrix(format, len(stored), columns)
-    step = 64 * (_FILL_WEIGHTS // (64 * columns + 1) + 1)
+    step = 64 * (_FILL_WEIGHTS // (64 * columns + 1) + 1)  # whole multiples of 64 rows, and at least one
     for first in range(0, len(stored), step):
         part = _rows_in_order(stored[first : first + step])
         packed.fill(first, len(part), source, part)

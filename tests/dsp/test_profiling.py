@@ -20,7 +20,7 @@ from fatsimd.dsp.driver import executables
 from fatsimd.dsp.profiling.candidates import replanner
 from fatsimd.tuning.profiles import cache
 from fatsimd.tuning.profiles.profile import Profile, stored_profile
-from fatsimd.tuning.profiles.replanner import Rules
+from fatsimd.tuning.profiles.replanner import ReplannerConfig
 from fatsimd.tuning.profiles.tables import Cost, Rate
 
 EXAMPLE = needs.ROOT / "examples/dsp/multi_effect.py"
@@ -199,12 +199,12 @@ class Stage:
     def __init__(self, specialized):
         self.specialized, self.now, self.frames, self.waiting = specialized, 0.0, 0, []
         self.stream, self.plain = PLAIN.stream(replan=True), PLAIN.stream()
-        self.switch, rules = (
+        self.switch, config = (
             self.stream._switch,
-            Rules(100, 50, pairs=16, test_seconds=1000, watch_seconds=300),
+            ReplannerConfig(100, 50, pairs=16, test_seconds=1000, retest_seconds=300),
         )
         self.switch.replanner = replanner(
-            self.switch, rules=rules, timer=self.timer, background=self.waiting.append
+            self.switch, config=config, timer=self.timer, background=self.waiting.append
         )
 
     def timer(self):
@@ -266,7 +266,7 @@ def test_a_stream_that_is_dropped_frees_its_memory_at_once():
 
 def test_plans_are_built_on_another_thread(monkeypatch):
     stream, plain, builders, make = PLAIN.stream(replan=True), PLAIN.stream(), [], executables.build
-    stream._switch.replanner = replanner(stream._switch, rules=Rules(0, 20))
+    stream._switch.replanner = replanner(stream._switch, config=ReplannerConfig(0, 20))
     monkeypatch.setattr(
         executables, "build", lambda *a: builders.append(threading.current_thread()) or make(*a)
     )

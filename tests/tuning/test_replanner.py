@@ -6,9 +6,9 @@ import pytest
 
 import fatsimd
 from fatsimd.tuning.profiles.recorder import Recorder
-from fatsimd.tuning.profiles.replanner import Candidate, Replanner, Rules
+from fatsimd.tuning.profiles.replanner import Candidate, Replanner, ReplannerConfig
 
-RULES = Rules(window_seconds=1, window_calls=50, pairs=32, test_seconds=20, watch_seconds=5)
+CONFIG = ReplannerConfig(window_seconds=1, window_calls=50, pairs=32, test_seconds=20, retest_seconds=5)
 
 
 class Machine:
@@ -17,7 +17,7 @@ class Machine:
         self.costs, self.noise, self.random = costs, noise, random.Random(seed)
         self.now, self.ran, self.recorder = 0.0, [], Recorder("work", ("size",))
         candidates = candidates or [Candidate("new", lambda plan: None if plan == "new" else "new")]
-        options = {"rules": RULES, "timer": lambda: self.now, "background": lambda work: work()}
+        options = {"config": CONFIG, "timer": lambda: self.now, "background": lambda work: work()}
         self.replanner = Replanner("old", self.recorder.profile, lambda profile: candidates, **options)
 
     def work(self, calls, sizes=(10,)):
@@ -85,7 +85,7 @@ def test_a_candidate_that_fails_or_gets_no_work_holds_nothing_up():
 def test_rare_work_is_judged_on_the_pairs_that_came_in_time():
     machine = Machine({"old": 1.0, "new": 0.5}, [Candidate("", lambda _: "new", lambda size: size == 11)])
     assert machine.work(2500, (11, *[10] * 50))[-1] == "tuning_promoted"
-    assert 8 <= machine.replanner.receipt()["decisions"][-1]["pairs"] < RULES.pairs
+    assert 8 <= machine.replanner.receipt()["decisions"][-1]["pairs"] < CONFIG.pairs
 
 
 def test_the_work_never_waits_for_the_background():

@@ -8,8 +8,8 @@ import pytest
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.core.sensors import Reading
-from fatsimd.tuning.ab_timer import Instruments, Trial
-from fatsimd.tuning.search import Kernels, Workload, search
+from fatsimd.tuning.benchmarks import Benchmark, Sensors
+from fatsimd.tuning.search import Registry, Workload, search
 from fatsimd.tuning.settings import Setting
 
 UP, DOWN = SITES = "matmul.q4_0 128x64", "matmul.q8_0 64x128"
@@ -45,7 +45,7 @@ class Machine:
             raise UnsupportedError(f"{kernel} may not run")
         return kernel not in self.failing
 
-    def trial(self, settings, cost):
+    def benchmark(self, settings, cost):
         result = array("f", [0] * len(settings))
 
         def run():
@@ -58,25 +58,27 @@ class Machine:
                 self.now += 0.01 * cost(*self.last) * self.random.lognormvariate(0, self.noise)
                 result[index] = self.answer(*self.last)
 
-        return Trial(run, result)
+        return Benchmark(run, result)
 
-    def search(self, budget=90, shape="vector", incumbent=()):
+    def search(self, budget=90, shape="vector", baseline=()):
         self.random = random.Random(self.seed)
 
         def whole(settings):
             every = {site: settings.get(site, Setting()) for site in SITES}
-            return self.trial(every, self.cost_in_whole or self.cost)
+            return self.benchmark(every, self.cost_in_whole or self.cost)
 
-        sites = {site: lambda setting, site=site: self.trial({site: setting}, self.cost) for site in SITES}
-        instruments = Instruments(
+        sites = {
+            site: lambda setting, site=site: self.benchmark({site: setting}, self.cost) for site in SITES
+        }
+        sensors = Sensors(
             lambda: self.now,
             lambda: self.now * self.cores,
             lambda: Reading(self.megahertz(*self.last)),
             lambda: Reading(self.celsius(*self.last)),
         )
-        kernels = Kernels(self.banned.append, self.usable, self.verifies)
+        registry = Registry(self.banned.append, self.usable, self.verifies)
         workload = Workload(shape, 4, sites, whole, whole({}), rows=self.rows)
-        return search(workload, dict(incumbent), budget, kernels, instruments)
+        return search(workload, dict(baseline), budget, registry, sensors)
 
 
 def reasons(outcome, **fields):
@@ -89,9 +91,9 @@ def faster_with(factor=0.8, only=None, **fields):
 
 @pytest.mark.parametrize(("shape", "fields"), [("vector", {"prefetch": 2048}), ("tile", {"tile": 96})])
 def test_a_real_gain_is_found_through_noise_and_only_where_it_is(shape, fields):
-    outcome = Machine(faster_with(only=UP, **fields), noise=0.03).search(shape=shape)
+    outcome = Machine(faster_with(only=UP, **fields), noise=0.03, seed=1).search(shape=shape)
     assert outcome.settings == {UP: Setting(**fields)}
-    assert outcome.gain.low < 2 / 1.8 < outcome.gain.high
+    assert outcome.gain.low < 2 / 1.8 < outcome.gain.high  # as it is for 95% of the seeds
     assert reasons(outcome, site=DOWN, **fields) == {"no_gain"}
 
 
@@ -119,7 +121,7 @@ def test_a_gain_that_the_whole_does_not_show_is_dropped():
 
 
 def test_a_stored_setting_that_has_become_slow_is_replaced():
-    outcome = Machine(faster_with(1.3, prefetch=256)).search(incumbent={UP: Setting(prefetch=256)})
+    outcome = Machine(faster_with(1.3, prefetch=256)).search(baseline={UP: Setting(prefetch=256)})
     assert outcome.settings == {}
     assert outcome.gain.low > 1
 
@@ -129,7 +131,7 @@ def test_a_busy_machine_does_not_talk_it_into_fewer_threads():
     assert (outcome.settings, reasons(outcome, threads=1)) == ({}, {"machine_busy"})
 
 
-@pytest.mark.parametrize("wrong", ["avx2", "avx512"], ids=["candidate", "incumbent"])
+@pytest.mark.parametrize("wrong", ["avx2", "avx512"], ids=["candidate", "baseline"])
 def test_a_wrong_kernel_is_banned_however_fast(wrong):
     machine = Machine(faster_with(0.5, isa=wrong), answer=faster_with(1.0000001, only=UP, isa=wrong))
     outcome = machine.search()
@@ -171,7 +173,7 @@ def test_a_candidate_under_pressure_is_not_promoted(reason):
     assert (outcome.settings, reasons(outcome, prefetch=2048)) == ({}, {reason})
 
 
-def test_a_wide_set_that_only_wins_sprints_is_gated():
+def test_a_wide_set_that_only_wins_short_runs_is_gated():
     outcome = Machine(faster_with(isa="avx512"), faster_with(1.2, isa="avx512")).search()
     assert outcome.settings == dict.fromkeys(SITES, Setting("avx2"))
     assert reasons(outcome, isa="avx512") == {"slower_sustained"}
@@ -186,7 +188,7 @@ def test_amx_runs_prompts_only_where_it_is_verified_and_wins():
     assert outcome.settings == {UP: Setting("amx")}
     assert reasons(outcome, site=DOWN, isa="amx") == {"no_gain"}
     assert "matmul.q4_0.amx" in machine.verified
-    assert "avx512vnni" not in machine.asked  # it is the incumbent, which needs no request
+    assert "avx512vnni" not in machine.asked  # it is the baseline, which needs no request
 
 
 @pytest.mark.parametrize(("shape", "rows"), [("vector", 512), ("tile", 15)])
@@ -199,7 +201,7 @@ def test_amx_is_not_even_asked_for_with_few_rows(shape, rows):
 
 def test_a_refusal_of_amx_is_a_rejection():
     machine = Machine(faster_with(0.5, isa="amx"), isas=WITH_AMX, refused=True)
-    outcome = machine.search(shape="tile", incumbent={UP: Setting("amx")})
+    outcome = machine.search(shape="tile", baseline={UP: Setting("amx")})
     assert (outcome.settings, machine.banned) == ({}, [])
     assert [row["reason"] for row in outcome.rejected if row.get("isa") == "amx"] == ["os_lacks_support"]
 
@@ -217,18 +219,18 @@ def test_amx_is_not_blamed_for_a_wrong_default():
 
 
 @pytest.mark.parametrize(
-    ("isas", "raced"),
+    ("isas", "compared"),
     [
         (("scalar", "sse41", "avx2"), set()),
         (("scalar", "sse41", "avx2", "avx512"), {"avx2"}),
         (("scalar", "neon", "dotprod", "i8mm"), {"dotprod"}),
     ],
 )
-def test_sets_that_cannot_win_get_no_time(isas, raced):
+def test_sets_that_cannot_win_get_no_time(isas, compared):
     machine = Machine(isas=isas)
     machine.search()
-    assert machine.asked == {None, *raced}
-    assert {kernel.rpartition(".")[2] for kernel in machine.verified} == {isas[-1], *raced}
+    assert machine.asked == {None, *compared}
+    assert {kernel.rpartition(".")[2] for kernel in machine.verified} == {isas[-1], *compared}
 
 
 def test_a_ban_brings_the_next_set_into_verification():

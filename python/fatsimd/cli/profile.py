@@ -13,9 +13,9 @@ from fatsimd.cli import run as run_command
 from fatsimd.cli.common import check_writable, open_engine, write_file
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.tuning.profiler import profiling
-from fatsimd.tuning.profiles import files
-from fatsimd.tuning.profiles.profile import Profile
-from fatsimd.tuning.profiles.views import chrome_trace, table
+from fatsimd.tuning.profiles import cache
+from fatsimd.tuning.profiles.profile import Profile, stored_profile, to_json
+from fatsimd.tuning.profiles.views import trace_events
 
 _WHICH = "a profile's file, or the model or program of a stored one (default: the latest)"
 
@@ -83,12 +83,12 @@ def report(profile: Profile, arguments: argparse.Namespace) -> None:
     if not profile.calls:
         raise ArgumentError("nothing ran, so there is no profile; give work that is still to be done")
     if arguments.profile:
-        write_file(arguments.profile, files.to_json(profile))
+        write_file(arguments.profile, to_json(profile))
     if arguments.trace:
-        write_file(arguments.trace, json.dumps(chrome_trace(profile)))
+        _write_trace(profile, arguments.trace)
     if not arguments.no_store:
         try:
-            files.store(profile)
+            profile.save()
         except FileError as error:
             print(f"note: the profile was not stored: {error}", file=sys.stderr)
     _print(profile, arguments)
@@ -114,16 +114,16 @@ def _profile_model(command: Any, arguments: argparse.Namespace) -> int | None:
 
 def _print(profile: Profile, arguments: argparse.Namespace) -> None:
     if arguments.json:
-        print(files.to_json(profile), end="")
+        print(to_json(profile), end="")
     else:
-        print(table(profile))
+        print(profile)
 
 
 def _find(which: str | None) -> Profile:
-    if profile := files.stored(None if which is None else files.subject_of(which)):
+    if profile := stored_profile(None if which is None else cache.subject_of(which)):
         return profile
     if which is not None and (which == "-" or Path(which).suffix.lower() == ".json"):
-        return files.read_profile(which)
+        return Profile.read(which)
     whose = "" if which is None else f" of {which}"
     raise ArgumentError(
         f"no profile{whose} is stored; make one with `fatsimd profile run`, or name a .json file"
@@ -135,23 +135,27 @@ def _show(arguments: argparse.Namespace) -> None:
 
 
 def _merge(arguments: argparse.Namespace) -> None:
-    total = functools.reduce(operator.add, map(files.read_profile, arguments.sources))
+    total = functools.reduce(operator.add, map(Profile.read, arguments.sources))
     if arguments.sum:
-        write_file(arguments.sum, files.to_json(total))
+        write_file(arguments.sum, to_json(total))
     if arguments.store:
-        files.store(total)
+        total.save()
     if not arguments.sum and not arguments.store:
-        print(files.to_json(total), end="")
+        print(to_json(total), end="")
 
 
 def _trace(arguments: argparse.Namespace) -> None:
-    write_file(arguments.trace, json.dumps(chrome_trace(_find(arguments.which))))
+    _write_trace(_find(arguments.which), arguments.trace)
+
+
+def _write_trace(profile: Profile, path: Path) -> None:
+    write_file(path, json.dumps(trace_events(profile.subject, profile.spans)))
 
 
 def _forget(arguments: argparse.Namespace) -> None:
-    count = files.forget(None if arguments.all else files.subject_of(arguments.subject))
+    count = cache.forget(None if arguments.all else cache.subject_of(arguments.subject))
     if not count and not arguments.all:
         raise ArgumentError(
             f"no profile of {arguments.subject} is stored; `fatsimd profile show` has the latest"
         )
-    print(f"Removed {count} profile{'s' * (count != 1)}")
+    print("Removed 1 profile" if count == 1 else f"Removed {count} profiles")

@@ -7,9 +7,10 @@ from typing import Any
 from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import add_model_options, open_engine, print_json, progress_bar
 from fatsimd.core.caches import cache_folder
-from fatsimd.llm.tuning.demand import demands
+from fatsimd.llm.tuning.batch_stats import batch_stats
 from fatsimd.llm.tuning.tuner import BUDGET, checked_budget, rollback, tune
-from fatsimd.tuning.profiles.files import read_profile, stored, subject_of
+from fatsimd.tuning.profiles.cache import subject_of
+from fatsimd.tuning.profiles.profile import Profile, stored_profile
 from fatsimd.tuning.settings import enabled
 
 _PHASES = {"vector": "generation", "few": "small batches", "tile": "prompt"}
@@ -34,12 +35,12 @@ def run(arguments: argparse.Namespace) -> None:
     budget = checked_budget(arguments.budget)  # before a download
     if not enabled():
         print("note: FATSIMD_TUNE is off, so the result will not be stored", file=sys.stderr)
-    profile = None if arguments.profile is None else read_profile(arguments.profile)
+    profile = None if arguments.profile is None else Profile.read(arguments.profile)
     if profile:
-        demands(profile)  # refuses one of other work before a download
+        batch_stats(profile)  # refuses a profile that is not a model's, before any download
     engine = open_engine(arguments)
     if not profile and not arguments.no_profile:
-        profile = stored(subject_of(engine.checkpoint.name))
+        profile = stored_profile(subject_of(engine.checkpoint.name))
     if profile:
         print(f"Following a profile of {profile.calls:,} batches of {profile.subject}.", file=sys.stderr)
     print(f"Tuning for up to {budget:g} s. Keep the machine idle.", file=sys.stderr)

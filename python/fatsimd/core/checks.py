@@ -6,14 +6,18 @@ import numbers
 import operator
 from typing import Any
 
+from fatsimd import _native
 from fatsimd._errors import ArgumentError
 
-MAX_THREADS = 1024
-LARGEST_DIMENSION = 1 << 28
+LARGEST_DIMENSION = 1 << 28  # TRANSITIONAL
 
 
-def whole(name: str, value: Any, least: int, most: int = LARGEST_DIMENSION) -> int:
-    """`value` as an int, if it is an integer from `least` to `most`. A bool does not count as one."""
+def whole(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """`value` as an int, if it is an integer from `least` to `most`. A bool does not count as one.
+
+    By default `most` is the library's largest dimension.
+    """
+    most = _native.constants().max_dimension if most is None else most
     with contextlib.suppress(TypeError):  # an array has __index__ too, but that raises unless it is a scalar
         if not isinstance(value, bool) and least <= (number := operator.index(value)) <= most:
             return number
@@ -31,4 +35,4 @@ def real(name: str, value: Any, least: float, most: float = math.inf) -> float:
 
 def thread_count(threads: Any) -> int:
     """The count in the library's convention, in which 0 asks for the default."""
-    return 0 if threads is None else whole("threads", threads, 1, MAX_THREADS)
+    return 0 if threads is None else whole("threads", threads, 1, _native.constants().max_threads)

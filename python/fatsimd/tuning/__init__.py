@@ -1,5 +1,5 @@
-"""The autotuner, and the check at first use.
+"""Choosing faster kernels and settings by measurement. No choice can change a result.
 
-A load imports only `settings`, `store` and `first_use`. `duel` and `search` measure for the tuner;
-`vetting`, `evidence` and `probes` are behind `first_use`.
+Three things choose, and all decide by the one `ab_test`: the check at `first_use`, the tuner's `search`, and
+the replanner in `profiles`. Loading a model imports only `settings`, `store` and the top of `first_use`.
 """

@@ -1,7 +1,12 @@
-"""Finds faster settings for one shape of some work. It knows nothing of models or files.
+"""The tuner's search for faster settings, for one shape of some work. It knows nothing of models or files.
 
-Kernels are verified, the widest is gated on the whole work, each site's candidates are timed alone, and
-the winners are confirmed together on the whole work. In any doubt the incumbent stays.
+1. Verify every kernel that may be chosen.
+2. Drop the widest vectors if the whole work is slower on them over long runs.
+3. Try fewer threads for short operations, on the whole work.
+4. Try each site's candidates, on that site alone.
+5. Confirm all winners together, on the whole work.
+
+In any doubt the baseline stays.
 """
 
 import itertools
@@ -10,33 +15,46 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fatsimd import _native
-from fatsimd._errors import MismatchError, UnsupportedError
+from fatsimd._errors import UnsupportedError
 from fatsimd.core.events import emit
 from fatsimd.core.statistics import Interval, percentile
-from fatsimd.tuning import ab_timer
-from fatsimd.tuning.ab_timer import LEAST_GAIN, LEAST_PAIRS, Instruments, Trial
-from fatsimd.tuning.settings import BY_REQUEST, Setting, Settings, Shape, operation_of
+from fatsimd.tuning.ab_test import MIN_SPEEDUP, Criteria, Result
+from fatsimd.tuning.benchmarks import (
+    MAX_PAIRS,
+    MIN_PAIRS,
+    Benchmark,
+    Sensors,
+    compare_runs,
+    compare_sustained,
+    sustained_sample,
+    throttling,
+)
+from fatsimd.tuning.settings import Setting, Settings, Shape, operation_of, with_changes
+from fatsimd.tuning.store import verifies
 
-# None stands for the library's own value, which lies between these.
-_TILES: tuple[int | None, ...] = (None, 96, 288, 528)
-_PREFETCHES: tuple[int | None, ...] = (None, 256, 512, 1280, 2048)
-# A set that cannot win where the operation also has this other one.
+# The values to try for each shape's own parameter. None is the library's default, which lies between them.
+_PARAMETERS: dict[Shape, list[dict[str, Any]]] = {
+    "vector": [{"prefetch": distance} for distance in (None, 256, 512, 1280, 2048, 4096, 8192)],
+    "few": [],  # so few rows are less than any tile
+    "tile": [{"tile": rows} for rows in (None, 96, 288, 528)],
+}
+# The first instruction set cannot win where the operation also has the second.
 _OUTCLASSED_BY = {"sse41": "avx2", "neon": "dotprod"}
-_LONGEST_STINT = 1.0  # seconds
-_IDLE_SHARE = 0.85  # of its threads' cores, which a run gets on a machine that does nothing else
+_MAX_SAMPLE_SECONDS = 1.0  # of a sustained sample
+_IDLE_SHARE = 0.85  # the machine counts as idle if a run gets this share of a core for each of its threads
 
 
 @dataclass(frozen=True)
 class Workload:
     shape: Shape
     threads: int
-    sites: Mapping[str, Callable[[Setting], Trial]]  # each site's operations alone, the costliest first
-    whole: Callable[[Settings], Trial]
-    preview: Trial  # a part of the whole, to learn what the budget allows without overrunning it
+    sites: Mapping[str, Callable[[Setting], Benchmark]]  # each site's operations alone, the costliest first
+    whole: Callable[[Settings], Benchmark]
+    preview: Benchmark  # a part of the whole, to learn what the budget allows without overrunning it
     preview_share: float = 1.0
     rows: int = 512  # of a tile
     costs: Mapping[str, float] = field(default_factory=dict)  # each site's measured time, if there is any
-    threads_by_cost: Mapping[str, int] = field(default_factory=dict)  # for sites too short to race alone
+    threads_by_cost: Mapping[str, int] = field(default_factory=dict)  # for sites too short to time alone
 
 
 def _usable_isas(operation: str) -> list[str]:
@@ -44,19 +62,13 @@ def _usable_isas(operation: str) -> list[str]:
     return [row["isa"] for row in kernels if row["usable"] and row["name"] == f"{operation}.{row['isa']}"]
 
 
-def _verifies(kernel: str) -> bool:
-    try:
-        _native.verify(kernel, 0, 4)
-    except MismatchError:
-        return False
-    return True
-
-
 @dataclass(frozen=True)
-class Kernels:
+class Registry:
+    """What the search needs of the library's kernel registry, so that a test can simulate one."""
+
     ban: Callable[[str], None]
     usable: Callable[[str], list[str]] = _usable_isas  # an operation's instruction sets, narrowest first
-    verifies: Callable[[str], bool] = _verifies  # raises UnsupportedError if the OS refuses the kernel
+    verifies: Callable[[str], bool] = verifies
 
 
 @dataclass(frozen=True)
@@ -67,260 +79,257 @@ class Outcome:
     seconds_needed: float | None = None  # if there was no time for any candidate
 
 
-@dataclass(frozen=True)
-class _Search:
-    workload: Workload
-    kernels: Kernels
-    instruments: Instruments
-    rejected: list[dict[str, Any]] = field(default_factory=list)
-    gated: set[str] = field(default_factory=set)  # instruction sets
-    refused: set[str] = field(default_factory=set)  # instruction sets, by the OS
-
-    def reject(self, site: str | None, setting: Setting, reason: str, gain: Interval | None = None) -> None:
-        row: dict[str, Any] = {"shape": self.workload.shape, "site": site, **setting.changes}
-        row |= {"reason": reason, "gain": gain and round(gain.estimate, 4)}
-        self.rejected.append(row)
-        emit(
-            "tuning_rejected", f"{site or 'all sites'}, {setting.changes or 'the defaults'}: {reason}", **row
-        )
-
-    def isas(self, site: str) -> list[str]:
-        """Those that would run if they were asked for, widest first."""
-        rows = 1 if self.workload.shape == "vector" else self.workload.rows
-        usable = reversed(self.kernels.usable(operation_of(site)))
-        return [isa for isa in usable if isa not in self.refused and rows >= BY_REQUEST.get(isa, 0)]
-
-    def default(self, site: str) -> str:
-        """What runs without a request."""
-        return next(isa for isa in self.isas(site) if isa not in BY_REQUEST)
-
-    def contenders(self, site: str) -> list[str]:
-        """Those that are worth a race, widest first. Scalar is only that where it is the default."""
-        isas, default = self.isas(site), self.default(site)
-        return [
-            isa for isa in isas if isa == default or (isa != "scalar" and _OUTCLASSED_BY.get(isa) not in isas)
-        ]
-
-
 def search(
     workload: Workload,
-    incumbent: Settings,
-    until: float,
-    kernels: Kernels,
-    instruments: Instruments,
+    baseline: Settings,
+    deadline: float,
+    registry: Registry,
+    sensors: Sensors,
     progress: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    """`until` is a time of the instruments' timer."""
-    state = _Search(workload, kernels, instruments)
+    """`deadline` is a time of the sensors' timer."""
+    state = _Search(workload, registry, sensors)
     emit("tuning_started", f"{len(workload.sites)} sites, {workload.shape}", shape=workload.shape)
-    _verify(state)
+    state.verify_kernels()
     workload.preview.run()  # the first run takes page faults
-    preview = ab_timer.stint(workload.preview, min(0.3, (until - instruments.timer()) / 20), instruments)
-    pass_seconds, left = preview.seconds / workload.preview_share, until - instruments.timer()
-    least = 2 * (LEAST_PAIRS + 1) * pass_seconds  # for one comparison on the whole work
-    if left < 1.5 * least:
+    preview = sustained_sample(workload.preview, min(0.3, (deadline - sensors.timer()) / 20), sensors)
+    run_seconds, left = preview.seconds / workload.preview_share, deadline - sensors.timer()
+    one_test = 2 * (MIN_PAIRS + 1) * run_seconds  # the shortest A/B test on the whole work, with its warm-up
+    if left < 1.5 * one_test:
         state.reject(None, Setting(), "budget")
-        return Outcome(_still_usable(state, incumbent), None, state.rejected, 2 * least)
+        return Outcome(state.still_usable(baseline), None, state.rejected, 2 * one_test)
 
-    base = _gate_width(state, incumbent, max(least, left / 5)) if left > 3 * least else incumbent
+    if left > 3 * one_test:
+        baseline = state.choose_width(baseline, max(one_test, left / 5))
     progress()
-    reserved = max(least, min(left / 3, 2 * ab_timer.MOST_PAIRS * _LONGEST_STINT))
+    confirmation_seconds = max(one_test, min(left / 3, 2 * MAX_PAIRS * _MAX_SAMPLE_SECONDS))
     # Fewer threads win on a busy machine, and would lose once it is idle.
-    idle = preview.cores >= _IDLE_SHARE * workload.threads
-    best = _still_usable(state, base)
-    if idle and left > 4 * least:
-        best = _balance(state, best, max(least, left / 8), until - reserved)
-    best = _race_sites(state, best, idle, until - reserved, progress)
-    base, best = _still_usable(state, base), _still_usable(state, best)
-    if best == base:
-        return Outcome(base, None, state.rejected)
-    gain = _confirm(state, base, best, min(reserved, until - instruments.timer()), pass_seconds)
+    is_idle = preview.cores >= _IDLE_SHARE * workload.threads
+    best = state.still_usable(baseline)
+    if is_idle and left > 4 * one_test:
+        best = state.try_threads_by_cost(best, max(one_test, left / 8), deadline - confirmation_seconds)
+    best = state.try_sites(best, is_idle, deadline - confirmation_seconds, progress)
+    baseline, best = state.still_usable(baseline), state.still_usable(best)
+    if best == baseline:
+        return Outcome(baseline, None, state.rejected)
+    gain = state.confirm(baseline, best, min(confirmation_seconds, deadline - sensors.timer()), run_seconds)
     if gain:
         choices = {site: setting.changes for site, setting in best.items()}
         message = f"{workload.shape} is {gain.estimate:.2f} times as fast"
         emit("tuning_promoted", message, shape=workload.shape, gain=gain.estimate, choices=choices)
-    return Outcome(best if gain else base, gain, state.rejected)
+    return Outcome(best if gain else baseline, gain, state.rejected)
 
 
-def _verify(state: _Search) -> None:
-    for operation in dict.fromkeys(map(operation_of, state.workload.sites)):
-        seen = {"scalar"}
-        # Asked anew each time, because a ban can make a contender of a narrower set.
-        while isa := next((isa for isa in state.contenders(operation) if isa not in seen), None):
-            seen.add(isa)
-            try:
-                if not state.kernels.verifies(f"{operation}.{isa}"):
-                    state.kernels.ban(f"{operation}.{isa}")
-                    state.reject(operation, Setting(isa), "wrong_result")
-            except UnsupportedError:
-                state.refused.add(isa)
-                state.reject(None, Setting(isa), "os_lacks_support")
+@dataclass(frozen=True)
+class _Search:
+    workload: Workload
+    registry: Registry
+    sensors: Sensors
+    rejected: list[dict[str, Any]] = field(default_factory=list)
+    too_wide: set[str] = field(default_factory=set)  # instruction sets that `choose_width` dropped
+    refused: set[str] = field(default_factory=set)  # instruction sets that the OS refused
 
+    def reject(self, site: str | None, setting: Setting, reason: str, result: Result | None = None) -> None:
+        row: dict[str, Any] = {"shape": self.workload.shape, "site": site, **setting.changes}
+        row |= {"reason": reason, "gain": round(result.speedup.estimate, 4) if result else None}
+        self.rejected.append(row)
+        message = f"{site or 'all sites'}, {setting.changes or 'the defaults'}: {reason}"
+        emit("tuning_rejected", message, **row)
 
-def _still_usable(state: _Search, settings: Settings) -> Settings:
-    return {
-        site: setting
-        for site, setting in settings.items()
-        if setting.changes and (setting.isa is None or setting.isa in state.isas(site))
-    }
+    def isas(self, site: str) -> list[str]:
+        """The instruction sets that would run if they were requested, widest first."""
+        rows = 1 if self.workload.shape == "vector" else self.workload.rows
+        usable, min_rows = reversed(self.registry.usable(operation_of(site))), _native.constants().by_request
+        return [isa for isa in usable if isa not in self.refused and rows >= min_rows.get(isa, 0)]
 
+    def default_isa(self, site: str) -> str:
+        return next(isa for isa in self.isas(site) if isa not in _native.constants().by_request)
 
-def _gate_width(state: _Search, incumbent: Settings, seconds: float) -> Settings:
-    """Short runs flatter wide vectors: the clock and the heat follow later, and slow all else too."""
-    sites = {
-        site: [isa for isa in state.contenders(site) if isa not in BY_REQUEST]
-        for site in state.workload.sites
-    }
-    # Sets from one family share their registers, and so their power draw.
-    below = {site: [isa for isa in isas if _width(isa) < _width(isas[0])] for site, isas in sites.items()}
-    narrowed = {
-        site: replace(incumbent.get(site, Setting()), isa=isas[0])
-        for site, isas in below.items()
-        if isas and incumbent.get(site, Setting()).isa not in isas
-    }
-    if not narrowed:
-        return incumbent
-    narrow = {**incumbent, **narrowed}
-    trials = _warmed(state.workload.whole(incumbent), state.workload.whole(narrow))
-    if not _same_bits(*trials):
-        return incumbent  # the sites' own races will find the culprit
-    seconds = min(seconds * LEAST_PAIRS / (LEAST_PAIRS + 1), 4 * LEAST_PAIRS * _LONGEST_STINT)
-    stints = ab_timer.sustain(*trials, LEAST_PAIRS, seconds, state.instruments)
-    reason = ab_timer.pressure(stints.incumbent, stints.candidate)
-    # Pressure only takes the benefit of the doubt away. What is faster even so has paid for it.
-    if not (stints.gain.low > LEAST_GAIN or (reason and stints.gain.estimate >= 1)):
-        return incumbent
-    for isa in dict.fromkeys(isa for site in narrowed for isa in sites[site] if isa not in below[site]):
-        state.gated.add(isa)
-        state.reject(None, Setting(isa), reason or "slower_sustained")
-    return narrow
+    def candidate_isas(self, site: str) -> list[str]:
+        """Those that could win, widest first. Scalar is among them only where it is the default."""
+        isas, default = self.isas(site), self.default_isa(site)
+        return [
+            isa for isa in isas if isa == default or (isa != "scalar" and _OUTCLASSED_BY.get(isa) not in isas)
+        ]
 
+    def still_usable(self, settings: Settings) -> Settings:
+        """Without the settings that change nothing, or whose kernel has been banned or refused."""
+        return {
+            site: setting
+            for site, setting in settings.items()
+            if setting.changes and (setting.isa is None or setting.isa in self.isas(site))
+        }
 
-def _width(isa: str) -> int:
-    return 1 if isa.startswith("avx512") else 0
+    def verify_kernels(self) -> None:
+        for operation in dict.fromkeys(map(operation_of, self.workload.sites)):
+            seen = {"scalar"}
+            # The list is made anew each time, because a ban can make a narrower set a candidate.
+            while isa := next((isa for isa in self.candidate_isas(operation) if isa not in seen), None):
+                seen.add(isa)
+                try:
+                    if not self.registry.verifies(f"{operation}.{isa}"):
+                        self.registry.ban(f"{operation}.{isa}")
+                        self.reject(operation, Setting(isa), "wrong_result")
+                except UnsupportedError:
+                    self.refused.add(isa)
+                    self.reject(None, Setting(isa), "os_lacks_support")
 
+    def choose_width(self, baseline: Settings, seconds: float) -> Settings:
+        """Tests the whole work without AVX-512, all of whose sets share their registers and power draw.
 
-def _balance(state: _Search, base: Settings, seconds: float, until: float) -> Settings:
-    """Whether threads pay on a short operation depends on its neighbours, so the whole work decides."""
-    changes = {
-        site: replace(base.get(site, Setting()), threads=threads)
-        for site, threads in state.workload.threads_by_cost.items()
-    }
-    if (balanced := {**base, **changes}) == base:
-        return base
-    trials = _warmed(state.workload.whole(base), state.workload.whole(balanced))
-    gain = ab_timer.sprint(*trials, seconds, until, state.instruments)
-    if gain and gain.low > LEAST_GAIN:
-        return balanced
-    for site, setting in changes.items():
-        state.reject(site, setting, "no_gain" if gain else "budget", gain)
-    return base
+        Short runs flatter wide vectors: the lower clock and the heat come later, and slow all other work too.
+        """
+        narrowed: dict[str, str] = {}  # for each site that runs AVX-512, the widest set below that
+        wide: list[str] = []
+        for site in self.workload.sites:
+            isas = [isa for isa in self.candidate_isas(site) if isa not in _native.constants().by_request]
+            narrow = [isa for isa in isas if not isa.startswith("avx512")]
+            if narrow and narrow != isas and baseline.get(site, Setting()).isa not in narrow:
+                narrowed[site] = narrow[0]
+                wide += [isa for isa in isas if isa not in narrow and isa not in wide]
+        if not narrowed:
+            return baseline
+        candidate = with_changes(baseline, "isa", narrowed)
+        benchmarks = _warmed_up(self.workload.whole, baseline, candidate)
+        if not _same_bits(*benchmarks):
+            return baseline  # the tests of single sites will find the wrong kernel
+        seconds = min(seconds * MIN_PAIRS / (MIN_PAIRS + 1), 4 * MIN_PAIRS * _MAX_SAMPLE_SECONDS)
+        criteria = Criteria(MIN_PAIRS, MIN_PAIRS, confidence=0.95)
+        result, wide_samples, narrow_samples = compare_sustained(*benchmarks, criteria, seconds, self.sensors)
+        reason = throttling(wide_samples, narrow_samples)
+        # Wide vectors that throttle the CPU lose a tie, but they stay if they are faster even so.
+        if not (result.candidate_wins or (reason and result.speedup.estimate >= 1)):
+            return baseline
+        self.too_wide.update(wide)
+        for isa in wide:
+            self.reject(None, Setting(isa), reason or "slower_sustained")
+        return candidate
 
+    def try_threads_by_cost(self, baseline: Settings, seconds: float, deadline: float) -> Settings:
+        """Whether threads pay on a short operation depends on its neighbours, so the whole work decides."""
+        candidate = with_changes(baseline, "threads", self.workload.threads_by_cost)
+        if candidate == baseline:
+            return baseline
+        benchmarks = _warmed_up(self.workload.whole, baseline, candidate)
+        result = compare_runs(*benchmarks, seconds, deadline, self.sensors)
+        if result and result.candidate_wins:
+            return candidate
+        for site in self.workload.threads_by_cost:
+            self.reject(site, candidate[site], "no_gain" if result else "budget", result)
+        return baseline
 
-def _race_sites(
-    state: _Search, base: Settings, idle: bool, until: float, progress: Callable[[], None]
-) -> Settings:
-    best, timer = dict(base), state.instruments.timer
-    rounds = [(site, changes) for site in state.workload.sites for changes in _changes(state, site, idle)]
-    costs = [state.workload.costs.get(site, 1) for site, _ in rounds]
-    for index, (site, changes) in enumerate(rounds):
-        incumbent = best.get(site, Setting())
-        candidate = replace(incumbent, **changes)
-        if candidate == incumbent or candidate.isa not in (None, *state.isas(site)):
-            continue
-        # A race may take twice its share: most end early, and the costliest sites come first.
-        share = 2 * (until - timer()) * costs[index] / sum(costs[index:])
-        if share <= 0:
-            state.reject(site, candidate, "budget")
-        elif _race(state, site, incumbent, candidate, share, until):
-            best[site] = candidate
-            if incumbent != base.get(site, Setting()):  # that one stays until the winners are confirmed
-                state.reject(site, incumbent, "no_gain")
-        progress()
-    return best
+    def try_sites(
+        self, baseline: Settings, is_idle: bool, deadline: float, progress: Callable[[], None]
+    ) -> Settings:
+        """A greedy search: each change is tested against its site's best setting so far."""
+        best = dict(baseline)
+        tests = [(site, each) for site in self.workload.sites for each in self._changes(site, is_idle)]
+        costs = [self.workload.costs.get(site, 1) for site, _ in tests]
+        for index, (site, changes) in enumerate(tests):
+            current = best.get(site, Setting())
+            candidate = replace(current, **changes)
+            if candidate == current or candidate.isa not in (None, *self.isas(site)):
+                continue
+            # A test may take twice its share of the time: most end early, and the costliest sites come first.
+            allowance = 2 * (deadline - self.sensors.timer()) * costs[index] / sum(costs[index:])
+            if allowance <= 0:
+                self.reject(site, candidate, "budget")
+            elif self._wins(site, current, candidate, allowance, deadline):
+                best[site] = candidate
+                if current != baseline.get(site, Setting()):  # only `confirm` rejects the baseline
+                    self.reject(site, current, "no_gain")
+            progress()
+        return best
 
+    def _changes(self, site: str, is_idle: bool) -> list[dict[str, Any]]:
+        """Instruction sets and threads are tried in every combination: they share the power and the bus."""
+        default = self.default_isa(site)
+        isas = [
+            None if isa == default else isa for isa in self.candidate_isas(site) if isa not in self.too_wide
+        ]
+        if not site.startswith("matmul"):  # attention's best thread count depends on the context's length
+            return [{"isa": isa} for isa in isas]
+        fewer = sorted({self.workload.threads * quarters // 4 for quarters in (1, 2, 3)} - {0}, reverse=True)
+        if not is_idle:
+            for threads in fewer:
+                self.reject(site, Setting(threads=threads), "machine_busy")
+            fewer = []
+        combinations = [
+            {"isa": isa, "threads": count} for isa, count in itertools.product(isas, [None, *fewer])
+        ]
+        return [*combinations, *_PARAMETERS[self.workload.shape]]
 
-def _changes(state: _Search, site: str, idle: bool) -> list[dict[str, Any]]:
-    """Width and threads are tried in every combination, since both draw on the same power and bus."""
-    default, most = state.default(site), state.workload.threads
-    isas = [None if isa == default else isa for isa in state.contenders(site) if isa not in state.gated]
-    if not site.startswith("matmul"):  # its best thread count follows the context's length
-        return [{"isa": isa} for isa in isas]
-    fewer = sorted({most * quarters // 4 for quarters in (1, 2, 3)} - {0}, reverse=True)
-    if not idle:
-        for threads in fewer:
-            state.reject(site, Setting(threads=threads), "machine_busy")
-    pairs = itertools.product(isas, [None, *(fewer if idle else ())])
-    knob, values = ("prefetch", _PREFETCHES) if state.workload.shape == "vector" else ("tile", _TILES)
-    if state.workload.shape == "few":  # they are less than any tile
-        values = ()
-    return [*({"isa": isa, "threads": threads} for isa, threads in pairs), *({knob: x} for x in values)]
-
-
-def _race(
-    state: _Search, site: str, incumbent: Setting, candidate: Setting, share: float, until: float
-) -> bool:
-    """Whether the candidate is to be promoted."""
-    trials = _warmed(*map(state.workload.sites[site], (incumbent, candidate)))
-    gain = ab_timer.sprint(*trials, share, until, state.instruments) if _same_bits(*trials) else None
-    if not _same_bits(*trials):
-        _ban_wrong(state, site, dict(zip((incumbent, candidate), trials, strict=True)))
+    def _wins(self, site: str, current: Setting, candidate: Setting, seconds: float, deadline: float) -> bool:
+        benchmarks = _warmed_up(self.workload.sites[site], current, candidate)
+        result = (
+            compare_runs(*benchmarks, seconds, deadline, self.sensors) if _same_bits(*benchmarks) else None
+        )
+        if not _same_bits(*benchmarks):  # in the warm-up, or in the last timed run
+            self._ban_wrong(site, {current: benchmarks[0], candidate: benchmarks[1]})
+            return False
+        if result and result.candidate_wins:
+            return True
+        self.reject(site, candidate, "no_gain" if result else "budget", result)
         return False
-    if gain and gain.low > LEAST_GAIN:
-        return True
-    state.reject(site, candidate, "no_gain" if gain else "budget", gain)
-    return False
 
+    def _ban_wrong(self, site: str, benchmarks: Mapping[Setting, Benchmark]) -> None:
+        """Two kernels disagree, and the baseline may be the wrong one. The scalar reference decides."""
+        reference, default = self.workload.sites[site](Setting("scalar")), self.default_isa(site)
+        reference.run()
+        for setting, benchmark in benchmarks.items():
+            if not _same_bits(benchmark, reference):
+                isa = setting.isa or default
+                self.reject(site, replace(setting, isa=isa), "wrong_result")
+                if isa != "scalar":
+                    self.registry.ban(f"{operation_of(site)}.{isa}")
 
-def _ban_wrong(state: _Search, site: str, trials: Mapping[Setting, Trial]) -> None:
-    """Two kernels disagree, and the incumbent may be the wrong one. The scalar reference decides."""
-    reference, default = state.workload.sites[site](Setting("scalar")), state.default(site)
-    reference.run()
-    for setting, trial in trials.items():
-        if not _same_bits(trial, reference):
-            isa = setting.isa or default
-            state.reject(site, replace(setting, isa=isa), "wrong_result")
-            if isa != "scalar":
-                state.kernels.ban(f"{operation_of(site)}.{isa}")
-
-
-def _confirm(
-    state: _Search, base: Settings, best: Settings, seconds: float, pass_seconds: float
-) -> Interval | None:
-    """The gain on the whole work, or None if the winners are rejected. One test, of a size fixed before."""
-    changed = [site for site in {**base, **best} if best.get(site) != base.get(site)]
-    pairs = min(int(seconds / pass_seconds / 2) - 1, ab_timer.MOST_PAIRS)
-    gain, reason = None, None
-    if pairs < LEAST_PAIRS // 2:
-        reason = "budget"
-    else:
-        trials = _warmed(state.workload.whole(base), state.workload.whole(best))
-        stints = ab_timer.sustain(*trials, pairs, seconds * pairs / (pairs + 1), state.instruments)
-        gain, cores = stints.gain, percentile([stint.cores for stint in stints.incumbent], 25)
-        fewer = any(best.get(site, Setting()).threads for site in changed)
-        if not _same_bits(*trials):
-            reason = "wrong_result"
-        elif fewer and cores < _IDLE_SHARE * state.workload.threads:
-            reason = "machine_busy"
+    def confirm(
+        self, baseline: Settings, best: Settings, seconds: float, run_seconds: float
+    ) -> Interval | None:
+        """The gain on the whole work, or None if the winners are rejected. The test's size is fixed ahead."""
+        changed = [site for site in {**baseline, **best} if best.get(site) != baseline.get(site)]
+        pairs = min(int(seconds / run_seconds / 2) - 1, MAX_PAIRS)  # one pair's time goes to the warm-up
+        result, reason = None, None
+        if pairs < MIN_PAIRS // 2:
+            reason = "budget"
         else:
-            reason = ab_timer.pressure(stints.candidate, stints.incumbent)
-            reason = reason or (None if gain.low > 1 and gain.estimate > LEAST_GAIN else "not_confirmed")
-    for site in changed:
-        if reason:
-            state.reject(site, best.get(site, Setting()), reason, gain)
-        else:
-            state.reject(site, base.get(site, Setting()), "no_gain")
-    return None if reason else gain
+            benchmarks = _warmed_up(self.workload.whole, baseline, best)
+            criteria = Criteria(pairs, pairs, min_speedup=1, confidence=0.95)
+            seconds *= pairs / (pairs + 1)
+            result, old_samples, new_samples = compare_sustained(*benchmarks, criteria, seconds, self.sensors)
+            cores = percentile([sample.cores for sample in old_samples], 25)
+            has_fewer_threads = any(best.get(site, Setting()).threads for site in changed)
+            if not _same_bits(*benchmarks):
+                reason = "wrong_result"
+            elif has_fewer_threads and cores < _IDLE_SHARE * self.workload.threads:
+                reason = "machine_busy"
+            elif throttled := throttling(new_samples, old_samples):
+                reason = throttled
+            elif not result.candidate_wins or result.speedup.estimate <= MIN_SPEEDUP:
+                reason = "not_confirmed"
+        for site in changed:
+            if reason:
+                self.reject(site, best.get(site, Setting()), reason, result)
+            else:
+                self.reject(site, baseline.get(site, Setting()), "no_gain")
+        return result.speedup if result and not reason else None
 
 
-def _warmed(first: Trial, second: Trial) -> tuple[Trial, Trial]:
-    first.run()
-    second.run()
-    return first, second
+def _warmed_up(
+    make: Callable[[Any], Benchmark], baseline: Any, candidate: Any
+) -> tuple[Benchmark, Benchmark]:
+    benchmarks = make(baseline), make(candidate)
+    for benchmark in benchmarks:
+        benchmark.run()
+    return benchmarks
 
 
-def _same_bits(first: Trial, second: Trial) -> bool:
-    """The payloads of NaNs are no part of the promise."""
-    a, b = (bytes(trial.result) for trial in (first, second))
+def _same_bits(first: Benchmark, second: Benchmark) -> bool:
+    """Any two NaNs count as equal, since their signs and payloads are not promised."""
+    a, b = bytes(first.result), bytes(second.result)
     words = zip(memoryview(a).cast("I"), memoryview(b).cast("I"), strict=True)
-    return a == b or all(x == y or min(x & 0x7FFFFFFF, y & 0x7FFFFFFF) > 0x7F800000 for x, y in words)
+    return a == b or all(x == y or (_is_nan(x) and _is_nan(y)) for x, y in words)
+
+
+def _is_nan(bits: int) -> bool:
+    return bits & 0x7FFFFFFF > 0x7F800000

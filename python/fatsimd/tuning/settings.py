@@ -1,19 +1,21 @@
-"""What can be tuned, and what a tuning comes to."""
+"""What can be tuned, and how a tuning becomes the planner's choices.
+
+A site is all operations of one format and size. A shape is a class of batches, by their number of rows.
+"""
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+from fatsimd import _native
 from fatsimd._errors import ArgumentError
-from fatsimd.core.checks import MAX_THREADS
 from fatsimd.core.planner import Choices
 
 Shape = Literal["vector", "few", "tile"]
-SHAPES: tuple[Shape, ...] = ("vector", "tile")  # the library's: one row, or more
-FEW_ROWS = 16  # from 2 up to this, a batch runs as a tile does, unless the tuning has "few"
-# Sets that the library never chooses by itself, with the fewest rows for which it honours a request.
-BY_REQUEST = {"amx": 16}
+SHAPES: tuple[Shape, ...] = ("vector", "tile")  # the shapes that the library knows: one row, or more
+FEW_ROWS = 16  # batches of 2 up to this many rows are "few". Without settings of their own they use "tile"'s
+BY_REQUEST = {"amx": 16}  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def enabled() -> bool:
 
 
 def operation_of(site: str) -> str:
-    """The registry's name, to which an instruction set is appended to name a kernel."""
+    """The name in the registry, such as "matmul.q4_0". A kernel's name appends the instruction set."""
     return site.partition(" ")[0]
 
 
@@ -54,15 +56,29 @@ def settings_for(tuning: Tuning, shape: Shape) -> Settings:
     return tuning.get(shape, tuning.get("tile", {}) if shape == "few" else {})
 
 
+def only_changes(settings: Settings) -> Settings:
+    """Without the sites that are left at their defaults."""
+    return {site: setting for site, setting in settings.items() if setting.changes}
+
+
+def with_changes(settings: Settings, field: str, values: Mapping[str, Any]) -> Settings:
+    """The settings with one field changed, at each site that `values` has."""
+    changed = {
+        site: replace(settings.get(site, Setting()), **{field: value}) for site, value in values.items()
+    }
+    return {**settings, **changed}
+
+
 def choices_of(tuning: Tuning, many: Shape = "tile") -> Choices:
-    """For a plan whose batches of more than one row are of the shape `many`."""
+    """The choices for a plan whose batches of more than one row use the settings of the shape `many`."""
     choices = {}
     both = settings_for(tuning, "vector"), settings_for(tuning, many)
     for site in {site for settings in both for site in settings}:
         vector, tile = (settings.get(site, Setting()) for settings in both)
         fields = {
             "vector_isa": vector.isa,
-            "vector_threads": vector.threads or MAX_THREADS,  # or it would follow `threads`
+            # If this were unset, the library would take the tile's thread count for one row too.
+            "vector_threads": vector.threads or _native.constants().max_threads,
             "prefetch": vector.prefetch,
             "tile_isa": tile.isa,
             "threads": tile.threads,

@@ -1,7 +1,7 @@
-"""Tunings on disk.
+"""Tunings on disk, and the list of wrong kernels.
 
     tuning/MACHINE/wrong/KERNEL.json     a kernel that gave a wrong result
-    tuning/MACHINE/WORK/NUMBER-ID.json   one tuning; the newest sound one is in force
+    tuning/MACHINE/WORK/NUMBER-ID.json   one tuning; the newest valid one is used
 
 Files are only ever added whole or removed, so writers need no lock, and a rollback is one deletion.
 """
@@ -19,18 +19,18 @@ from pathlib import Path
 from typing import Any, get_args
 
 from fatsimd import _native
-from fatsimd._errors import ArgumentError, FileError
+from fatsimd._errors import ArgumentError, FileError, MismatchError
 from fatsimd.core.caches import cache_folder, read_record, write_record
-from fatsimd.core.checks import MAX_THREADS
 from fatsimd.core.events import emit
 from fatsimd.core.planner import Operation
 from fatsimd.tuning.settings import Setting, Shape, Tuning, enabled, operation_of
 
 _SCHEMA = 1
 _KEPT = 8  # tunings under one key
+_VERIFIED_CASES = 4
 _ENTRY = re.compile(r"[0-9]{1,18}-[0-9a-f]+\.json")
-_LIMITS = {"threads": MAX_THREADS, "tile": 1 << 12, "prefetch": 1 << 16}
-# Neither a wrong kernel nor the OS's refusal of AMX may hide the tuning that met with it.
+# Kernels that are unusable for these reasons still count in a key. Tuning can itself find a wrong kernel,
+# or meet the OS's refusal of AMX, and its result must stay under the key that the next process computes.
 _STILL_ALLOWED = (None, "switched_off", "os_lacks_support")
 _CPU_FACTS = ("vendor", "name", "logical_cores", "physical_cores", "core_classes", "numa_nodes")
 
@@ -46,10 +46,10 @@ class Key:
 
 
 @dataclass(frozen=True)
-class Found:
+class Lookup:
     key: Key
-    tuning: Tuning
-    receipt: dict[str, Any]
+    tuning: Tuning  # empty, unless one is stored
+    receipt: dict[str, Any]  # the receipt's section "tuning"
 
 
 def make_key(operations: Iterable[Operation], batch: int, threads: int, info: Mapping[str, Any]) -> Key:
@@ -64,14 +64,14 @@ def make_key(operations: Iterable[Operation], batch: int, threads: int, info: Ma
     )
 
 
-def look_up(operations: Iterable[Operation], batch: int, threads: int) -> Found:
+def look_up(operations: Iterable[Operation], batch: int, threads: int) -> Lookup:
     """Also switches off, in this process, every kernel that was once found wrong."""
     info = _native.info()
     key = make_key(operations, batch, threads, info)
     miss: dict[str, Any] = {"key": str(key), "status": "miss", "reason": "not_tuned", "budget_seconds": None}
     miss |= {"choices": {}, "rejected": [], "switched_off": {}}
     if not enabled():
-        return Found(key, {}, miss | {"status": "off", "reason": "FATSIMD_TUNE"})
+        return Lookup(key, {}, miss | {"status": "off", "reason": "FATSIMD_TUNE"})
     wrong = miss["switched_off"] = switch_off_wrong(key, info)
     usable = {kernel["name"] for kernel in info["kernels"] if kernel["usable"]} - wrong.keys()
     for path in _entries(str(key)):
@@ -79,12 +79,13 @@ def look_up(operations: Iterable[Operation], batch: int, threads: int) -> Found:
             tuning = _permitted(record["choices"], usable)
             hit = {"status": "hit", "reason": None, "choices": describe(tuning)}
             hit |= {name: record[name] for name in ("budget_seconds", "rejected")}
-            return Found(key, tuning, miss | hit)
+            return Lookup(key, tuning, miss | hit)
         miss["reason"] = "unsound_file"
-    return Found(key, {}, miss)
+    return Lookup(key, {}, miss)
 
 
 def describe(tuning: Tuning) -> dict[str, Any]:
+    """The tuning as JSON, without the fields and sites that it leaves at their defaults."""
     return {
         shape: {site: setting.changes for site, setting in settings.items() if setting.changes}
         for shape, settings in tuning.items()
@@ -107,6 +108,15 @@ def save(key: Key, subject: str, tuning: Tuning, budget: float, rejected: list[d
     return True
 
 
+def verifies(kernel: str) -> bool:
+    """A quick comparison with the scalar reference. Raises UnsupportedError if the kernel may not run."""
+    try:
+        _native.verify(kernel, 0, _VERIFIED_CASES)
+    except MismatchError:
+        return False
+    return True
+
+
 def ban(key: Key, kernel: str) -> None:
     """Switches a kernel off now, and in later processes of this build on this CPU, whatever they run."""
     _native.switch(kernel, False)
@@ -115,6 +125,15 @@ def ban(key: Key, kernel: str) -> None:
     )
     if enabled():
         write_record(f"tuning/{key.machine}/wrong/{kernel}.json", _SCHEMA, {"reason": "wrong_result"})
+
+
+def switch_off_wrong(key: Key, info: Mapping[str, Any]) -> dict[str, str]:
+    """Only the files' names are read, so damage to their contents cannot bring a wrong kernel back."""
+    names = {path.stem for path in _listing(f"{key.machine}/wrong")}
+    wrong = [row["name"] for row in info["kernels"] if row["name"] in names and row["isa"] != "scalar"]
+    for kernel in wrong:
+        _native.switch(kernel, False)
+    return dict.fromkeys(wrong, "wrong_result")
 
 
 def roll_back(subject: str | None = None) -> str | None:
@@ -155,15 +174,6 @@ def _entries(folder: str) -> list[Path]:
     return sorted(paths, key=lambda path: (_number(path), path.name), reverse=True)
 
 
-def switch_off_wrong(key: Key, info: Mapping[str, Any]) -> dict[str, str]:
-    """The file's name is the verdict, so damage to its contents cannot bring a kernel back."""
-    names = {path.stem for path in _listing(f"{key.machine}/wrong")}
-    wrong = [row["name"] for row in info["kernels"] if row["name"] in names and row["isa"] != "scalar"]
-    for kernel in wrong:
-        _native.switch(kernel, False)
-    return dict.fromkeys(wrong, "wrong_result")
-
-
 def _record(path: Path) -> dict[str, Any] | None:
     return read_record(str(path.relative_to(cache_folder())), _SCHEMA)
 
@@ -172,7 +182,7 @@ def _read(path: Path, key: Key) -> dict[str, Any] | None:
     """The record, if all of it is what `save` could have written under this key."""
     record = _record(path) or {}
     choices, rejected, budget = (record.get(name) for name in ("choices", "rejected", "budget_seconds"))
-    sound = (
+    is_valid = (
         record.get("key") == str(key)
         and isinstance(choices, dict)
         and choices.keys() <= set(get_args(Shape))
@@ -181,11 +191,11 @@ def _read(path: Path, key: Key) -> dict[str, Any] | None:
         and all(isinstance(row, dict) and all(map(_is_plain, row.values())) for row in rejected)
         and _is_plain(budget)
     )
-    return record if sound else None
+    return record if is_valid else None
 
 
 def _is_plain(value: Any) -> bool:
-    """It goes into receipts, which must stay valid JSON."""
+    """Whether it may go into a receipt, which must stay valid JSON: so no NaN or infinity."""
     return value is None or isinstance(value, str) or (isinstance(value, int | float) and abs(value) < 1e18)
 
 
@@ -199,11 +209,12 @@ def _are_settings(settings: Any, key: Key) -> bool:
 def _is_field(name: str, value: Any) -> bool:
     if name == "isa":
         return isinstance(value, str)
-    return type(value) is int and 1 <= value <= _LIMITS.get(name, 0)
+    limits = {"threads": _native.constants().max_threads, "tile": 1 << 12, "prefetch": 1 << 16}
+    return type(value) is int and 1 <= value <= limits.get(name, 0)
 
 
 def _permitted(choices: Mapping[Any, Any], usable: set[str]) -> Tuning:
-    """A setting whose kernel may not run goes as a whole: its other fields were chosen for that kernel."""
+    """Drops the whole of a setting whose kernel may not run: its other fields were chosen for that kernel."""
     return {
         shape: {
             site: Setting(**fields)

@@ -19,6 +19,7 @@ from fatsimd.dsp.passes.options import Hints, Options
 from fatsimd.dsp.runtime.streams import parameter_values
 from fatsimd.tuning.profiles.cache import subject_of
 from fatsimd.tuning.profiles.profile import Profile
+from fatsimd.tuning.profiles.tables import size_quantile
 
 AXES = ("frames",)
 # The two conditions of a select are named by appending these to its name.
@@ -71,15 +72,6 @@ def _resting(profile: Profile, parameters: Mapping[str, Parameter]) -> dict[str,
     return found
 
 
-def _usual_block(profile: Profile) -> int | None:
-    """The least length such that blocks up to it took nearly all of the time."""
-    left = _NEARLY_ALL * sum(cost.nanoseconds for cost in profile.shapes.values())
-    for (frames,), cost in sorted(profile.shapes.items()):
-        if (left := left - cost.nanoseconds) <= 0:
-            return frames
-    return None
-
-
 def _cycles(profile: Profile) -> dict[str, float]:
     """Each source line's cycles for one frame."""
     if not (frames := sum(size * cost.calls for (size,), cost in profile.shapes.items())):
@@ -100,7 +92,8 @@ def hints_from(profile: Profile, graph: Graph, options: Options) -> Hints:
         for side, ending in SIDES.items()
         if name.endswith(ending) and tested >= _MIN_TILES and held <= _RARE * tested
     }
-    return Hints(_resting(profile, free), rare, _usual_block(profile), _cycles(profile))
+    block = size_quantile(profile.shapes, 0, _NEARLY_ALL) if profile.shapes else None
+    return Hints(_resting(profile, free), rare, block, _cycles(profile))
 
 
 def guided_executables(graph: Graph, options: Options, hints: Hints) -> Sequence[Executable]:

@@ -1,8 +1,7 @@
-"""What a running model tries when its work drifts. Nothing is timed here: the live batches decide."""
+"""Re-planning a running model: the candidates that it tests on its live batches when its work drifts."""
 
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from fatsimd import _native
@@ -10,18 +9,18 @@ from fatsimd._errors import OutOfMemoryError
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.sequence import Sequence
 from fatsimd.llm.graph.network import PlanSet, Workspace
-from fatsimd.llm.tuning.demand import Demand, demands
+from fatsimd.llm.tuning.batch_stats import BatchStats, batch_stats
 from fatsimd.llm.tuning.profiler import ProfilingRunner
 from fatsimd.llm.tuning.tuner import stored_tuning, untuned
 from fatsimd.tuning.profiles.drift import shape_drift
 from fatsimd.tuning.profiles.profile import Profile
 from fatsimd.tuning.profiles.replanner import Candidate, Replanner
-from fatsimd.tuning.settings import Setting, Settings, Shape, settings_for, shape_of
+from fatsimd.tuning.settings import Settings, Shape, only_changes, settings_for, shape_of, with_changes
 from fatsimd.tuning.store import describe
 
-_WORTH_A_TEST = 0.1  # of the time
-# Values on either side of the library's own.
-_KNOBS: dict[Shape, list[tuple[str, int]]] = {
+_MIN_SHARE = 0.1  # of the time, for a shape to get candidates
+# For each shape, the fields of a product's setting and the values to try.
+_PARAMETERS: dict[Shape, list[tuple[str, int]]] = {
     "vector": [("prefetch", 256), ("prefetch", 1280)],
     "few": [],
     "tile": [("tile", 288)],
@@ -35,7 +34,7 @@ class ReplanningRunner(ProfilingRunner):
         """The options are Replanner's."""
         super().__init__(engine, sampled=True)
         propose = functools.partial(_candidates, engine)
-        # No condition of a model bears on its plan.
+        # Only the batches' sizes count as drift: a model's conditions, such as cache hits, affect no plan.
         self.replanner: Replanner[PlanSet] = Replanner(
             engine.plans, self.recorder.profile, propose, distance=shape_drift, **options
         )
@@ -50,7 +49,7 @@ class ReplanningRunner(ProfilingRunner):
                 raise
             self.replanner.abandon(error)
             self._use(workspace, self.replanner.plan, rows)
-        self.stopwatch.execute(workspace.run, rows, depth)
+        self.profiler.execute(workspace.run, rows, depth)
         self.replanner.end()
 
     def on_finish(self, sequence: Sequence) -> None:
@@ -59,9 +58,8 @@ class ReplanningRunner(ProfilingRunner):
         sequence.usage.replanning = self.replanner.receipt() | {"choices": choices}
 
     def _use(self, workspace: Workspace, plans: PlanSet, rows: int) -> None:
-        if (
-            plans is not self.plans
-        ):  # the runs of the previous plans stay, since a test alternates between two
+        if plans is not self.plans:
+            # The runs of the previous plans stay, since a test alternates between two.
             workspace.keep_only((self.plans.main, self.plans.few, plans.main, plans.few))
             self.plans = plans
         workspace.use(plans.for_rows(rows))
@@ -69,47 +67,40 @@ class ReplanningRunner(ProfilingRunner):
 
 def _candidates(engine: Engine, profile: Profile) -> Iterator[Candidate]:
     """The smallest batches first, since their tests are over soonest."""
-    for shape, demand in reversed(demands(profile).items()):
-        if demand.share >= _WORTH_A_TEST:
-            yield from _candidates_for(engine, shape, demand)
+    for shape, stats in reversed(batch_stats(profile).items()):
+        if stats.share >= _MIN_SHARE:
+            yield from _candidates_for(engine, shape, stats)
 
 
-def _candidates_for(engine: Engine, shape: Shape, demand: Demand) -> Iterator[Candidate]:
+def _candidates_for(engine: Engine, shape: Shape, stats: BatchStats) -> Iterator[Candidate]:
     network, threads = engine.network, engine.network.threads or _native.info()["threads"]
 
-    def with_settings(plan: PlanSet, settings: Settings) -> PlanSet | None:
-        if _changes(settings) == _changes(settings_for(plan.tuning, shape)):
+    def with_settings(plans: PlanSet, settings: Settings) -> PlanSet | None:
+        if only_changes(settings) == only_changes(settings_for(plans.tuning, shape)):
             return None
         # Batches of a few rows must not follow a change that was only tested on prompts.
-        tuning = {**plan.tuning, "few": settings_for(plan.tuning, "few"), shape: settings}
+        tuning = {**plans.tuning, "few": settings_for(plans.tuning, "few"), shape: settings}
         return network.plans(tuning)
 
-    def concerns(kind: tuple[int, ...]) -> bool:
+    def affects(kind: tuple[int, ...]) -> bool:
         return shape_of(kind[0]) == shape
 
     def replacing(name: str, settings: Settings) -> Candidate:
-        return Candidate(f"{name} ({shape})", lambda plan: with_settings(plan, settings), concerns)
+        return Candidate(f"{name} ({shape})", lambda plans: with_settings(plans, settings), affects)
 
     def changing(name: str, field: str, values: Mapping[str, Any]) -> Candidate:
-        def build(plan: PlanSet) -> PlanSet | None:
-            settings = dict(settings_for(plan.tuning, shape))
-            for site, value in values.items():
-                settings[site] = replace(settings.get(site, Setting()), **{field: value})
-            return with_settings(plan, settings)
+        def build(plans: PlanSet) -> PlanSet | None:
+            return with_settings(plans, with_changes(settings_for(plans.tuning, shape), field, values))
 
-        return Candidate(f"{name} ({shape})", build, concerns)
+        return Candidate(f"{name} ({shape})", build, affects)
 
     defaults = settings_for(untuned(engine), shape)
     yield replacing("the defaults", defaults)
-    if _changes(tuned := settings_for(stored_tuning(engine), shape)) != _changes(defaults):
+    if only_changes(tuned := settings_for(stored_tuning(engine), shape)) != only_changes(defaults):
         yield replacing("the stored tuning", tuned)
-    yield changing("threads by measured cost", "threads", demand.threads_by_cost(network, threads))
-    products = [site for site in demand.sites if site.startswith("matmul")]
+    yield changing("threads by measured cost", "threads", stats.threads_by_cost(network, threads))
+    products = [site for site in stats.sites if site.startswith("matmul")]
     if threads > 1:
         yield changing("half the threads for products", "threads", dict.fromkeys(products, threads // 2))
-    for field, value in _KNOBS[shape]:
+    for field, value in _PARAMETERS[shape]:
         yield changing(f"{field} {value}", field, dict.fromkeys(products, value))
-
-
-def _changes(settings: Settings) -> Settings:
-    return {site: setting for site, setting in settings.items() if setting.changes}

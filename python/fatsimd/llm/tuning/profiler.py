@@ -8,18 +8,18 @@ from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.runner import Runner
 from fatsimd.llm.generate.sequence import Sequence
 from fatsimd.llm.graph.network import Workspace
-from fatsimd.llm.tuning.demand import AXES
-from fatsimd.tuning.profiles.files import subject_of
-from fatsimd.tuning.profiles.profile import Sizes, bucket
+from fatsimd.llm.tuning.batch_stats import AXES
+from fatsimd.tuning.profiles.cache import subject_of
+from fatsimd.tuning.profiles.plan_profiler import PlanProfiler
 from fatsimd.tuning.profiles.recorder import Recorder
-from fatsimd.tuning.profiles.stopwatch import Stopwatch
+from fatsimd.tuning.profiles.tables import Sizes, bucket
 
-_LEAST_DEPTH = 64  # below it, attention is all but free
+_MIN_DEPTH = 64  # smaller depths are counted as this: attention costs next to nothing there
 
 
 def _rounded(sizes: Sizes) -> Sizes:
     rows, depth = sizes
-    return bucket(rows), bucket(max(depth, _LEAST_DEPTH))
+    return bucket(rows), bucket(max(depth, _MIN_DEPTH))
 
 
 class ProfilingRunner(Runner):
@@ -28,11 +28,11 @@ class ProfilingRunner(Runner):
     def __init__(self, engine: Engine, sampled: bool) -> None:
         super().__init__(engine.plans)
         self.recorder = Recorder(subject_of(engine.checkpoint.name), AXES)
-        self.stopwatch = Stopwatch(self.recorder, engine.network.graph.operations, _rounded, sampled)
+        self.profiler = PlanProfiler(self.recorder, engine.network.graph.operations, _rounded, sampled)
 
     def execute(self, workspace: Workspace, rows: int, depth: int, logit_rows: int) -> None:
         workspace.use(self.plans.for_rows(rows))
-        self.stopwatch.execute(workspace.run, rows, depth)
+        self.profiler.execute(workspace.run, rows, depth)
 
     def on_finish(self, sequence: Sequence) -> None:
         usage, condition = sequence.usage, self.recorder.condition

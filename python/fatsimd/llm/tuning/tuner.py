@@ -9,19 +9,19 @@ from typing import Any
 
 from fatsimd.core.checks import real
 from fatsimd.llm.generate.engine import Engine
-from fatsimd.llm.tuning.demand import demands
+from fatsimd.llm.tuning.batch_stats import batch_stats
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import first_use, store
-from fatsimd.tuning.ab_timer import Instruments
-from fatsimd.tuning.profiles.files import subject_of
+from fatsimd.tuning.benchmarks import Sensors
+from fatsimd.tuning.profiles.cache import subject_of
 from fatsimd.tuning.profiles.profile import Profile
-from fatsimd.tuning.search import Kernels, Outcome, search
+from fatsimd.tuning.search import Outcome, Registry, search
 from fatsimd.tuning.settings import Shape, Tuning, settings_for
 
 BUDGET = 60.0  # seconds
-# Each shape's share of the budget. Prompts go first, so that if it is too small for them, it is not lost.
+# Each shape's share of the budget. Prompts come first: if theirs is too small to use, decoding inherits it.
 _SHARES: dict[Shape, float] = {"tile": 0.7, "vector": 0.3}
-_LEAST_SHARE = 0.15  # for a shape that was seen at all; less would not pay for one comparison
+_MIN_SHARE = 0.15  # for a shape that the profile has; less would not be enough for one A/B test
 
 
 def checked_budget(budget: float) -> float:
@@ -33,42 +33,42 @@ def tune(
     budget: float = BUDGET,
     *,
     profile: Profile | None = None,
-    instruments: Instruments | None = None,
+    sensors: Sensors | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Any]:
-    """Looks for settings that beat those in force, for about `budget` seconds, and stores the result.
+    """Looks for settings that beat the current ones, for about `budget` seconds, and stores the result.
 
     With a `profile` the time goes to the batches and sites that it saw, and other shapes stay as they are.
     """
-    seen = demands(profile) if profile else {}
-    weights = {shape: max(demand.share, _LEAST_SHARE) for shape, demand in seen.items()} or _SHARES
+    seen = batch_stats(profile) if profile else {}
+    weights = {shape: max(stats.share, _MIN_SHARE) for shape, stats in seen.items()} or _SHARES
     shares = {shape: weight / sum(weights.values()) for shape, weight in weights.items()}
-    budget, meter = checked_budget(budget), instruments or Instruments()
-    start, found = meter.timer(), _look_up(engine)
-    kernels = Kernels(functools.partial(store.ban, found.key))
+    budget, sensors = checked_budget(budget), sensors or Sensors()
+    start, found = sensors.timer(), look_up(engine)
+    registry = Registry(functools.partial(store.ban, found.key))
     # What is stored replaces the check at first use, so it must start from that check's choices.
-    incumbent = stored_tuning(engine)
+    baseline = stored_tuning(engine)
     outcomes: dict[Shape, Outcome] = {}
     for shape, end in zip(shares, accumulate(shares.values()), strict=True):
         outcomes[shape] = search(
             workload(engine.network, shape, seen.get(shape)),
-            settings_for(incumbent, shape),
+            settings_for(baseline, shape),
             start + end * budget,
-            kernels,
-            meter,
-            lambda: progress(min((meter.timer() - start) / budget, 1)),
+            registry,
+            sensors,
+            lambda: progress(min((sensors.timer() - start) / budget, 1)),
         )
-    tuning = {**incumbent, **{shape: outcome.settings for shape, outcome in outcomes.items()}}
+    tuning = {**baseline, **{shape: outcome.settings for shape, outcome in outcomes.items()}}
     rejected = [row for outcome in outcomes.values() for row in outcome.rejected]
     return {
         "schema": 1,
         "key": str(found.key),
         "stored": store.save(found.key, subject_of(engine.checkpoint.name), tuning, budget, rejected),
         "budget_seconds": budget,
-        "spent_seconds": meter.timer() - start,
+        "spent_seconds": sensors.timer() - start,
         "profile": {
-            shape: {"share": demand.share, "rows": demand.rows, "depth": demand.depth}
-            for shape, demand in seen.items()
+            shape: {"share": stats.share, "rows": stats.rows, "depth": stats.depth}
+            for shape, stats in seen.items()
         },
         "choices": store.describe(tuning),
         "gains": {shape: outcome.gain and asdict(outcome.gain) for shape, outcome in outcomes.items()},
@@ -78,20 +78,15 @@ def tune(
         },
         "rejected": rejected,
         "sensors": {
-            "clock_mhz": asdict(meter.clock_mhz()),
-            "temperature_celsius": asdict(meter.temperature_celsius()),
+            "clock_mhz": asdict(sensors.clock_mhz()),
+            "temperature_celsius": asdict(sensors.temperature_celsius()),
         },
     }
 
 
 def adopt(engine: Engine, tuning: Tuning) -> bool:
-    """Stores settings without measuring them, as a drill of `rollback` needs. Returns whether it could."""
-    return store.save(_look_up(engine).key, subject_of(engine.checkpoint.name), tuning, 0, [])
-
-
-def in_force(engine: Engine) -> dict[str, Any]:
-    """The "tuning" section of the receipt, as loading the model again would make it."""
-    return _look_up(engine).receipt
+    """Stores settings without measuring them, to test `rollback`. Returns whether it could."""
+    return store.save(look_up(engine).key, subject_of(engine.checkpoint.name), tuning, 0, [])
 
 
 def rollback(model: str | os.PathLike[str] | None = None) -> str | None:
@@ -104,14 +99,15 @@ def rollback(model: str | os.PathLike[str] | None = None) -> str | None:
 
 def stored_tuning(engine: Engine) -> Tuning:
     """What loading the model again would run."""
-    found = _look_up(engine)
+    found = look_up(engine)
     return found.tuning if found.receipt["status"] == "hit" else untuned(engine)
 
 
 def untuned(engine: Engine) -> Tuning:
+    """The library's defaults, less the kernels that the check at first use found too slow."""
     operations = engine.network.graph.operations
     return first_use.check(operation.site for operation in operations).tuning(operations)
 
 
-def _look_up(engine: Engine) -> store.Found:
+def look_up(engine: Engine) -> store.Lookup:
     return store.look_up(engine.network.graph.operations, engine.network.batch, engine.network.threads)

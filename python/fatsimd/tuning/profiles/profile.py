@@ -14,9 +14,6 @@ from fatsimd.tuning.profiles import cache
 from fatsimd.tuning.profiles.tables import MAX_ROWS, MAX_SPANS, TABLES, Cost, Rate, Sizes, Span, add
 from fatsimd.tuning.profiles.views import cost_table, rate_table
 
-__all__ = ["Cost", "Profile", "Rate", "Sizes", "Span", "bucket"]  # TRANSITIONAL
-from fatsimd.tuning.profiles.tables import bucket  # TRANSITIONAL
-
 _SCHEMA = 1
 # A stored profile is scaled down to this much work before more is added, so that old counts fade.
 _STORED_SECONDS = 3600

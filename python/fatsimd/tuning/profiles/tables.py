@@ -1,5 +1,6 @@
 """The rows of a profile's tables. Each is a pair of counts, so tables can be added and subtracted."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 MAX_ROWS = 8192  # of each table
@@ -47,3 +48,12 @@ def bucket(size: int) -> int:
     """Rounds up so that a histogram stays short: exact up to 16, and then 24, 32, 48, 64, 96..."""
     step = 1 << max((size - 1).bit_length() - 2, 0)
     return size if size <= 16 else -(-size // step) * step
+
+
+def size_quantile(shapes: Mapping[Sizes, Cost], axis: int, share: float) -> int:
+    """The least size on that axis such that the calls up to it took that share of the time."""
+    left = share * sum(cost.nanoseconds for cost in shapes.values())
+    for sizes in sorted(shapes, key=lambda sizes: sizes[axis]):
+        if (left := left - shapes[sizes].nanoseconds) <= 0:
+            break
+    return sizes[axis]

@@ -58,10 +58,3 @@ def trace_events(subject: str, spans: Sequence[Span]) -> dict[str, Any]:
         for name, track, start, length in spans
     ]
     return {"traceEvents": events, "displayTimeUnit": "ms"}
-
-
-table = str  # TRANSITIONAL
-
-
-def chrome_trace(profile: Any) -> dict[str, Any]:  # TRANSITIONAL
-    return trace_events(profile.subject, profile.spans)

@@ -1,5 +1,8 @@
-"""The check at first use of kernels that we have never timed on hardware. This is its door: where
-there are none, nothing behind it is imported."""
+"""The check at first use of kernels that the project has not timed on hardware.
+
+A wrong kernel is switched off, and a slow one gives way to the next narrower. Where only timed instruction
+sets run, the modules that do this are not imported.
+"""
 
 import functools
 import os
@@ -11,12 +14,13 @@ from fatsimd.core.events import emit
 from fatsimd.core.planner import Operation
 from fatsimd.tuning.settings import Setting, Shape, Tuning, enabled, operation_of
 
-# Add a set once its kernels have been timed on real hardware, and those of all narrower sets too.
+# Add an instruction set once its kernels, and those of all narrower sets, have been timed on the CPUs of
+# each vendor that has it.
 TIMED_SETS = frozenset({"scalar", "sse41", "avx2"})
 
 
 class FirstUse(NamedTuple):
-    narrower: Mapping[Shape, Mapping[str, str]]  # by operation, the set that replaces a slow default
+    narrower: Mapping[Shape, Mapping[str, str]]  # by operation, the instruction set to use instead
     receipt: dict[str, Any]
 
     def tuning(self, operations: Iterable[Operation]) -> Tuning:
@@ -28,15 +32,15 @@ class FirstUse(NamedTuple):
 
 
 def check(sites: Iterable[str]) -> FirstUse:
-    """Switches wrong kernels off, and finds the slow ones. An operation's name will do for its site."""
+    """Switches wrong kernels off, and finds the slow ones. An operation's name may stand for a site."""
     _report_unmet_request()
     if not enabled():
         return FirstUse({}, {"status": "off", "reason": "FATSIMD_TUNE", "kernels": []})
     if _native.isa() in TIMED_SETS:
         return FirstUse({}, {"status": "not_needed", "reason": "timed_on_hardware", "kernels": []})
-    from fatsimd.tuning.vetting import vet
+    from fatsimd.tuning.first_use.checker import check_kernels
 
-    narrower, rows = vet({operation_of(site) for site in sites}, TIMED_SETS)
+    narrower, rows = check_kernels({operation_of(site) for site in sites}, TIMED_SETS)
     return FirstUse(narrower, {"status": "checked", "reason": None, "kernels": rows})
 
 

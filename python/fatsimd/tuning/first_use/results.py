@@ -1,7 +1,7 @@
-"""What checks at first use have found, kept in the process and in `first-use/MACHINE.json`.
+"""The results of checks at first use, kept in the process and in the cache's `first-use/MACHINE.json`.
 
-A finding is a list of numbers under a name. Of two writers at once one may lose its findings, which
-are then made again.
+A result is a list of numbers under a name. If two processes write at once, one may lose its results; those
+checks are then repeated.
 """
 
 from typing import Any
@@ -9,28 +9,28 @@ from typing import Any
 from fatsimd.core.caches import read_record, write_record
 
 _SCHEMA = 1
-_remembered: dict[str, list[float]] = {}  # a cache that cannot be written must not cost a check at every load
+_in_process: dict[str, list[float]] = {}  # so that an unwritable cache does not cost a check at every load
 
 
-class Evidence:
+class Results:
     def __init__(self, machine: str) -> None:
         self._machine, self._name = machine, f"first-use/{machine}.json"
         self._stored = self._read()
-        self._added = False
+        self._has_changed = False
 
-    def recall(self, name: str, count: int) -> list[float] | None:
-        """The finding, if there is one of `count` numbers."""
-        for source in (_remembered, self._stored):
-            if _are_numbers(found := source.get(name), count):
-                return _remembered.setdefault(name, found or [])
+    def get(self, name: str, count: int) -> list[float] | None:
+        """The result, if there is one of `count` numbers."""
+        for source in (_in_process, self._stored):
+            if _are_numbers(source.get(name), count):
+                return _in_process.setdefault(name, source[name])
         return None
 
-    def add(self, name: str, numbers: list[float]) -> None:
-        _remembered[name], self._added = numbers, True
+    def put(self, name: str, numbers: list[float]) -> None:
+        _in_process[name], self._has_changed = numbers, True
 
     def save(self) -> None:
-        if self._added:
-            findings = self._read() | _remembered
+        if self._has_changed:
+            findings = self._read() | _in_process
             write_record(self._name, _SCHEMA, {"machine": self._machine, "findings": findings})
 
     def _read(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from fatsimd.core.sensors import Reading
 from fatsimd.llm.tuning import tuner
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import store
-from fatsimd.tuning.ab_timer import Instruments, Trial
+from fatsimd.tuning.benchmarks import Benchmark, Sensors
 from fatsimd.tuning.settings import SHAPES, Setting
 
 pytestmark = pytest.mark.usefixtures("widest_kernels")
@@ -58,7 +58,7 @@ def ran(model):
 def ticking():
     """Every run takes the same time, and there are no sensors."""
     absent = Reading(None, "absent")
-    return Instruments(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
+    return Sensors(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
 
 
 def command(*words, **environment):
@@ -68,12 +68,12 @@ def command(*words, **environment):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("kv_cache", ["f16", "q8_0"])
-def test_trials_compute_something_and_settings_do_not_change_it(shape, kv_cache, tmp_path):
+def test_benchmarks_compute_something_and_settings_do_not_change_it(shape, kv_cache, tmp_path):
     path = ggufs.write_llama(tmp_path / "m.gguf", formats="q8_0", heads=2, context=40)
     work = workload(fatsimd.load(path, kv_cache=kv_cache)._engine.network, shape)
     assert any(site.startswith("attention") for site in work.sites)
     other = Setting("scalar", 1, 24, 64)
-    pairs = [(trial(Setting()), trial(other)) for trial in work.sites.values()]
+    pairs = [(benchmark(Setting()), benchmark(other)) for benchmark in work.sites.values()]
     for first, second in [*pairs, (work.whole({}), work.whole(dict.fromkeys(work.sites, other)))]:
         first.run()
         second.run()
@@ -85,7 +85,7 @@ def test_the_receipt_tells_of_the_tuning(load):
     before = receipt(load())["tuning"]
     assert (before["status"], before["reason"]) == ("miss", "not_tuned")
     shares = []
-    report = tuner.tune(load()._engine, 40, instruments=ticking(), progress=shares.append)
+    report = tuner.tune(load()._engine, 40, sensors=ticking(), progress=shares.append)
     after = receipt(load())["tuning"]
     assert (after["key"], after["status"], after["budget_seconds"]) == (before["key"], "hit", 40)
     assert after["rejected"] == report["rejected"]
@@ -106,7 +106,7 @@ def test_stored_choices_run_with_the_same_bits_and_roll_back_one_by_one(load):
     assert tuner.rollback()
     assert ran(load()) == {"scalar"}
     assert tuner.rollback()
-    assert tuner.in_force(untuned._engine)["status"] == "miss"
+    assert tuner.look_up(untuned._engine).receipt["status"] == "miss"
     assert tuner.rollback() is None
 
 
@@ -114,7 +114,7 @@ def test_the_key_follows_shapes_formats_threads_cpu_and_build(load, tmp_path):
     tuner.adopt(load()._engine, SCALAR)
     wider = fatsimd.load(ggufs.write_llama(tmp_path / "wide.gguf", ffn=256), context=32, threads=1)
     for model in (wider, load(quant="q8_0"), load(threads=2), load(context=64)):
-        assert tuner.in_force(model._engine)["status"] == "miss"
+        assert tuner.look_up(model._engine).receipt["status"] == "miss"
     tuner.adopt(load(context=512)._engine, SCALAR)
     assert receipt(load(context=1024))["tuning"]["status"] == "hit"
     info = _native.info()
@@ -170,7 +170,7 @@ def test_a_kill_switch_beats_a_stored_choice(load):
     tuner.adopt(load()._engine, {shape: {SITE: Setting(isa)} for shape in SHAPES})
     _native.switch(f"matmul.f16.{isa}", False)
     assert isa not in ran(load())
-    assert tuner.in_force(load()._engine)["choices"] == {"vector": {}, "tile": {}}
+    assert tuner.look_up(load()._engine).receipt["choices"] == {"vector": {}, "tile": {}}
 
 
 @needs_vectors
@@ -178,20 +178,20 @@ def test_a_wrong_kernel_stays_off_in_later_processes(load, tiny_gguf, monkeypatc
     def faulty(network, shape, seen):
         work = workload(network, shape, seen)
 
-        def trial(setting):
+        def benchmark(setting):
             real = work.sites[SITE](setting)
 
             def run():
                 real.run()
                 real.result[0] ^= setting.prefetch == 512 and setting.isa is None
 
-            return Trial(run, real.result)
+            return Benchmark(run, real.result)
 
-        return replace(work, sites={SITE: trial})
+        return replace(work, sites={SITE: benchmark})
 
     (isa,) = ran(load())
     monkeypatch.setattr(tuner, "workload", faulty)
-    tuner.tune(load()._engine, 20, instruments=ticking())
+    tuner.tune(load()._engine, 20, sensors=ticking())
     tuner.rollback()
     command("run", "--raw", "Hi", "-n", 2, "-m", tiny_gguf, "--receipt", tmp_path / "receipt.json")
     later = json.loads((tmp_path / "receipt.json").read_text())
@@ -204,7 +204,7 @@ def test_concurrent_writers_never_show_a_reader_half_a_tuning(load, cache):
 
     def write_and_read(number):
         assert tuner.adopt(model._engine, {shape: {SITE: Setting(threads=number)} for shape in SHAPES})
-        return tuner.in_force(model._engine)["choices"]
+        return tuner.look_up(model._engine).receipt["choices"]
 
     with ThreadPoolExecutor(4) as pool:
         assert all(seen.get("vector") == seen.get("tile") for seen in pool.map(write_and_read, range(1, 30)))
@@ -223,7 +223,7 @@ def test_off_neither_reads_nor_writes(load, cache, monkeypatch):
     tuner.adopt(load()._engine, SCALAR)
     files = set(cache.glob("tuning/**/*"))
     monkeypatch.setenv("FATSIMD_TUNE", "off")
-    assert not tuner.tune(load()._engine, 1, instruments=ticking())["stored"]
+    assert not tuner.tune(load()._engine, 1, sensors=ticking())["stored"]
     assert main(["tune", "--rollback"]) == 1
     section = receipt(load())["tuning"]
     assert (section["status"], section["choices"]) == ("off", {})
@@ -234,7 +234,7 @@ def test_the_command_tunes_and_rolls_back_without_the_model(tmp_path, capsys):
     path = ggufs.write_llama(tmp_path / "m.gguf", context=32)
     assert main(["tune", "-m", str(path), "--budget", "0.3"]) == 0
     assert capsys.readouterr().out.startswith("generation: ")
-    assert tuner.in_force(fatsimd.load(path)._engine)["status"] == "hit"
+    assert tuner.look_up(fatsimd.load(path)._engine).receipt["status"] == "hit"
     path.write_text("no longer a model")
     statuses = [main(["tune", "--rollback", "-m", str(name)]) for name in ("other/model", path, path)]
     assert statuses == [1, 0, 1]

@@ -1,8 +1,9 @@
-"""The check at first use, with every set taken for untimed. Kernels really run, but their time is made up."""
+"""The check at first use, with all sets treated as untimed. Kernels really run, but on a made-up clock."""
 
 import json
 import random
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ import plans
 from fatsimd import _native, arrays
 from fatsimd._errors import MismatchError
 from fatsimd.llm.tuning import tuner
-from fatsimd.tuning import evidence, first_use, probes, vetting
+from fatsimd.tuning import first_use
+from fatsimd.tuning.first_use import checker, microbenchmarks, results
 from fatsimd.tuning.settings import SHAPES
 
 OPERATION = "matmul.q4_0"
@@ -32,12 +34,12 @@ class Machine:
     def __init__(self, monkeypatch):
         self.costs, self.wrong, self.noise = {}, set(), lambda: 1.0  # costs of OPERATION, by set and shape
         self.now, self.work = 0.0, Counter()
-        real_runners, real_verify = probes.runners, _native.verify
+        real_benchmarks, real_verify = microbenchmarks.benchmarks, _native.verify
 
-        def runners(operation, isas, shape):
-            for run in real_runners(operation, isas, shape) if self.real else ():
+        def benchmarks(operation, isas, shape):
+            for run in real_benchmarks(operation, isas, shape) if self.real else ():
                 run()
-            self.work["races"] += 1
+            self.work["comparisons"] += 1
             costs = self.costs if operation == OPERATION else {}
             return [lambda isa=isa: self.spend(costs.get((isa, shape), 1.0)) for isa in isas]
 
@@ -48,8 +50,8 @@ class Machine:
             return real_verify(kernel, seed, cases) if self.real else 0
 
         self.real = False
-        monkeypatch.setattr(probes, "runners", runners)
-        monkeypatch.setattr(probes, "timer", lambda: self.now)
+        monkeypatch.setattr(microbenchmarks, "benchmarks", benchmarks)
+        monkeypatch.setattr(microbenchmarks, "timer", lambda: self.now)
         monkeypatch.setattr(_native, "verify", verify)
 
     def spend(self, cost):
@@ -57,9 +59,9 @@ class Machine:
 
     def restart(self):
         """Forgets what a new process would not know."""
-        evidence._remembered.clear()
-        vetting._wrong.clear()
-        arrays._checked.cache_clear()
+        results._in_process.clear()
+        checker._wrong.clear()
+        arrays._first_use_check.cache_clear()
         self.work.clear()
         for kernel in _native.info()["kernels"]:
             if kernel["reason"] == "switched_off":
@@ -103,9 +105,9 @@ def test_every_untimed_kernel_that_runs_was_checked(machine, load):
     seen = receipt(load(quant="q8_0"))
     assert {k["effective"] for k in seen["kernels"] if k["isa"] != "scalar"} <= rows(seen).keys()
     assert {"quantize.q8_0", "dequantize.q4_0"} <= {name.rpartition(".")[0] for name in rows(seen)}
-    raced = [row for row in rows(seen).values() if row["verdict"] != "verified"]
-    assert [row["kernel"].rpartition(".")[0] for row in raced] == ["attention.f16", "matmul.q8_0"]
-    for row in raced:
+    compared = [row for row in rows(seen).values() if row["verdict"] != "verified"]
+    assert [row["kernel"].rpartition(".")[0] for row in compared] == ["attention.f16", "matmul.q8_0"]
+    for row in compared:
         assert (row["verdict"], row["cached"], row["gives_way"]) == ("kept", False, [])
         assert row["ratios"] == {shape: {"estimate": 1, "low": 1, "high": 1} for shape in SHAPES}
 
@@ -114,10 +116,10 @@ def test_every_untimed_kernel_that_runs_was_checked(machine, load):
 @pytest.mark.parametrize(
     "operation", [*(f"matmul.{f}" for f in plans.FORMATS), "attention.f16", "attention.q8_0"]
 )
-def test_a_probe_runs_the_kernel_and_shape_that_it_names(operation, shape):
+def test_a_microbenchmark_runs_the_kernel_and_shape_that_it_names(operation, shape):
     usable = {kernel["name"] for kernel in _native.info()["kernels"] if kernel["usable"]}
     isas = tuple(isa for isa in SETS if f"{operation}.{isa}" in usable)
-    for isa, run in zip(isas, probes.runners(operation, isas, shape), strict=True):
+    for isa, run in zip(isas, microbenchmarks.benchmarks(operation, isas, shape), strict=True):
         run()
         lines = run.func.__self__.report()["kernels"]
         assert (f"{operation}.{isa}", shape) in {(line["effective"], line["shape"]) for line in lines}
@@ -148,7 +150,9 @@ def test_noise_demotes_nothing_and_hides_no_slow_kernel(machine):
 
     def demotions(cost):
         machine.costs = {(WIDEST, "tile"): cost}
-        return sum(probes.slowdown(OPERATION, WIDEST, NEXT, "tile", 1.15).low > 1.15 for _ in range(100))
+        return sum(
+            microbenchmarks.slowdown(OPERATION, WIDEST, NEXT, "tile", 1.15).low > 1.15 for _ in range(100)
+        )
 
     assert demotions(1.05) == 0
     assert demotions(2) >= 90
@@ -187,7 +191,7 @@ def test_naming_the_set_keeps_it_unless_it_is_wrong(machine, load, monkeypatch):
 def test_the_tuner_starts_from_the_check_and_a_stored_tuning_wins(machine, load):
     machine.costs = {(WIDEST, "tile"): 2}
     stuck = iter(range(10**6))  # every reading takes a second, so there is no time for any candidate
-    report = tuner.tune(load()._engine, 1, instruments=tuner.Instruments(stuck.__next__))
+    report = tuner.tune(load()._engine, 1, sensors=tuner.Sensors(stuck.__next__))
     assert {fields["isa"] for fields in report["choices"]["tile"].values()} == {NEXT}
     assert ran(receipt(load()))["tile"] == NEXT
     tuner.adopt(load()._engine, {})
@@ -202,6 +206,20 @@ def test_a_later_process_does_no_work(machine, load):
     assert not machine.work
     assert ran(second) == ran(first)
     assert rows(second) == {name: row | {"cached": True} for name, row in rows(first).items()}
+
+
+def test_a_kernel_that_was_slow_for_a_moment_comes_back(machine, load, monkeypatch):
+    def at(seconds):
+        """The set that runs prompts in a process that starts then, and whether that process timed any."""
+        monkeypatch.setattr(checker, "time", SimpleNamespace(time=lambda: 1e9 + seconds))
+        machine.restart()
+        return ran(receipt(load()))["tile"], bool(machine.work)
+
+    machine.costs = {(WIDEST, "tile"): 2}
+    assert [at(0), at(59), at(60), at(500)] == [(NEXT, True), (NEXT, False), (NEXT, True), (NEXT, False)]
+    assert at(-1e6) == (NEXT, True)  # a clock that was set back does not prolong the finding
+    machine.costs = {}
+    assert [at(0), at(1e8)] == [(WIDEST, True), (WIDEST, False)]
 
 
 def test_damaged_findings_are_made_again(machine, load, cache):
@@ -241,8 +259,7 @@ def test_matmul_checks_its_format_once(machine):
         matrix = fatsimd.quantize(np.ones((16, 32)), "q4_0")
         assert fatsimd.matmul(np.ones(32), matrix) == pytest.approx(32, rel=0.01)
     assert not machine.work
-    program, x, y = matrix._product(1)
-    run = program.start(1, {x: bytearray(128), y: bytearray(64)})
+    run = matrix._plan_for(1).start(1, {matrix._x: bytearray(128), matrix._y: bytearray(64)})
     run.execute(1)
     assert ran(run.report()) == {"vector": THIRD}
 
@@ -255,7 +272,7 @@ def test_timed_sets_import_and_write_nothing_and_the_check_needs_no_numpy(tiny_g
         from fatsimd.tuning import first_use
         first_use.TIMED_SETS = set(sys.argv[2:])
         status = fatsimd.load(sys.argv[1]).generate([1], 1).receipt["first_use"]["status"]
-        imported = [f"fatsimd.tuning.{name}" in sys.modules for name in ("vetting", "probes")]
+        imported = [f"{first_use.__name__}.{x}" in sys.modules for x in ("checker", "microbenchmarks")]
         print(json.dumps([status, *imported]))
     """
     assert children.python(script, tiny_gguf, *SETS) == ["not_needed", False, False]

@@ -16,20 +16,20 @@ from fatsimd.core.sensors import Reading
 from fatsimd.llm.generate.options import checked_options
 from fatsimd.llm.generate.runner import Runner
 from fatsimd.llm.tuning import tuner
+from fatsimd.llm.tuning.batch_stats import AXES, batch_stats
 from fatsimd.llm.tuning.candidates import ReplanningRunner
-from fatsimd.llm.tuning.demand import AXES, demands
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import search
-from fatsimd.tuning.ab_timer import Instruments, Trial
-from fatsimd.tuning.profiles import files
-from fatsimd.tuning.profiles.profile import Cost, Profile
-from fatsimd.tuning.profiles.replanner import Rules
+from fatsimd.tuning.benchmarks import Benchmark, Sensors
+from fatsimd.tuning.profiles.profile import Profile, stored_profile
+from fatsimd.tuning.profiles.replanner import ReplannerConfig
+from fatsimd.tuning.profiles.tables import Cost
 from fatsimd.tuning.settings import Setting
 
 pytestmark = pytest.mark.usefixtures("widest_kernels")
 SITE = "matmul.f16 64x128"
 needs_vectors = pytest.mark.skipif(_native.isa() == "scalar", reason="there are only scalar kernels")
-RULES = Rules(window_seconds=0, window_calls=20, pairs=16, test_seconds=40, watch_seconds=80)
+CONFIG = ReplannerConfig(window_seconds=0, window_calls=20, pairs=16, test_seconds=40, retest_seconds=80)
 
 
 @pytest.fixture(autouse=True)
@@ -108,8 +108,8 @@ def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     monkeypatch.setattr(tuner, "search", lambda *given: searches.append(given) or real(*given))
     tuner.adopt(model._engine, {"vector": {SITE: Setting(prefetch=256)}})
     absent = Reading(None, "absent")
-    clock = Instruments(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
-    report = tuner.tune(model._engine, 21, profile=seen(**sites), instruments=clock)
+    clock = Sensors(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
+    report = tuner.tune(model._engine, 21, profile=seen(**sites), sensors=clock)
     assert [(work.shape, work.rows, until) for work, _, until, *_ in searches] == [
         ("tile", 128, pytest.approx(3)),
         ("few", 8, pytest.approx(21)),
@@ -117,12 +117,12 @@ def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     assert report["profile"]["few"] == {"share": pytest.approx(0.9), "rows": 8, "depth": 192}
     assert {row["site"] for row in report["rejected"] if row["shape"] == "few"} <= {SITE}
     assert list(searches[1][0].sites) == [SITE]
-    assert tuner.in_force(model._engine)["choices"]["vector"] == {SITE: {"prefetch": 256}}
+    assert tuner.look_up(model._engine).receipt["choices"]["vector"] == {SITE: {"prefetch": 256}}
 
 
-def test_trials_of_a_few_rows_compute_something_and_settings_do_not_change_it(model):
-    work, other = workload(model._engine.network, "few", demands(seen())["few"]), Setting("scalar", 1)
-    pairs = [(trial(Setting()), trial(other)) for trial in work.sites.values()]
+def test_benchmarks_of_a_few_rows_compute_something_and_settings_do_not_change_it(model):
+    work, other = workload(model._engine.network, "few", batch_stats(seen())["few"]), Setting("scalar", 1)
+    pairs = [(benchmark(Setting()), benchmark(other)) for benchmark in work.sites.values()]
     for first, second in [*pairs, (work.whole({}), work.whole(dict.fromkeys(work.sites, other)))]:
         first.run()
         second.run()
@@ -132,17 +132,17 @@ def test_trials_of_a_few_rows_compute_something_and_settings_do_not_change_it(mo
 @pytest.mark.parametrize("factor", [0.8, 1.2])
 def test_threads_follow_measured_cost_if_the_whole_work_agrees(model, factor):
     costs = {"add": Cost(10, 10_000), "rmsnorm": Cost(10, 30_000), SITE: Cost(10, 10**6)}
-    proposed = demands(seen(**costs))["few"].threads_by_cost(model._engine.network, 8)
+    proposed = batch_stats(seen(**costs))["few"].threads_by_cost(model._engine.network, 8)
     assert proposed == {"add": 1, "rmsnorm": 2}
     now = [0.0]
 
     def whole(settings):
-        return Trial(lambda: now.append(now.pop() + 0.01 * (factor if settings else 1)), b"same")
+        return Benchmark(lambda: now.append(now.pop() + 0.01 * (factor if settings else 1)), b"same")
 
     work = search.Workload("few", 8, {}, whole, whole({}), rows=8, threads_by_cost=proposed)
     absent = Reading(None, "absent")
-    clock = Instruments(lambda: now[0], lambda: 8 * now[0], lambda: absent, lambda: absent)
-    outcome = search.search(work, {}, 5, search.Kernels(print), clock)
+    clock = Sensors(lambda: now[0], lambda: 8 * now[0], lambda: absent, lambda: absent)
+    outcome = search.search(work, {}, 5, search.Registry(print), clock)
     assert outcome.settings == {site: Setting(threads=n) for site, n in proposed.items() if factor < 1}
 
 
@@ -197,9 +197,9 @@ def test_a_receipt_shows_promotion_rejection_and_rollback_and_the_answers_do_not
     good, bad = badly_tuned(tiny_gguf)
     now = [0.0]
     scheduler, requests = replanned(
-        bad, 250, rules=RULES, timer=lambda: now[0], background=lambda work: work()
+        bad, 250, config=CONFIG, timer=lambda: now[0], background=lambda work: work()
     )
-    execute = scheduler.runner.stopwatch.execute
+    execute = scheduler.runner.profiler.execute
 
     def slowly(run, rows, depth):
         """The defaults are faster at first, and later slower."""
@@ -208,7 +208,7 @@ def test_a_receipt_shows_promotion_rejection_and_rollback_and_the_answers_do_not
             1 if scheduler.runner.plans is bad._engine.plans else 0.5 if requests[0].generated < 100 else 2
         )
 
-    scheduler.runner.stopwatch.execute = slowly
+    scheduler.runner.profiler.execute = slowly
     assert digests(scheduler, requests) == digests(good._engine.scheduler(1), answers(good, 4, 250))
     shown = requests[0].result().receipt["replanning"]
     kinds = [decision["kind"] for decision in shown["decisions"]]
@@ -225,7 +225,7 @@ def test_a_candidate_without_memory_costs_no_answer(tiny_gguf, monkeypatch):
 
     good, bad = badly_tuned(tiny_gguf)
     expected = digests(good._engine.scheduler(1), answers(good, 4, 40))
-    scheduler, requests = replanned(bad, 40, rules=RULES, background=lambda work: work())
+    scheduler, requests = replanned(bad, 40, config=CONFIG, background=lambda work: work())
     assert digests(scheduler, requests, lambda: monkeypatch.setattr(Plan, "start", refuse)) == expected
     assert (
         scheduler.runner.replanner.receipt()["decisions"][1]["reason"] == "failed"
@@ -237,7 +237,7 @@ def test_a_candidate_without_memory_costs_no_answer(tiny_gguf, monkeypatch):
 def test_a_bad_plan_is_really_replaced(tmp_path):
     """On the real clock and thread. Scalar products are many times slower, which no busy machine hides."""
     good, bad = badly_tuned(ggufs.write_llama(tmp_path / "m.gguf", formats="q8_0", width=128, ffn=256))
-    scheduler, _ = replanned(bad, 0, rules=Rules(window_seconds=0, window_calls=20, pairs=32))
+    scheduler, _ = replanned(bad, 0, config=ReplannerConfig(window_seconds=0, window_calls=20, pairs=32))
     expected = digests(good._engine.scheduler(1), answers(good, 4, 120))
     for _ in range(20):
         requests = answers(bad, 4, 120)
@@ -275,5 +275,5 @@ def test_the_command(tiny_gguf, tmp_path, monkeypatch, capsys):
 
     assert main(["tune", "-m", str(tiny_gguf), "--budget", "0.05"]) == 0
     assert "Following a profile of 20 batches" in capsys.readouterr().err
-    assert profile("forget", tiny_gguf) == "Removed 1 profile\n" and files.stored() is None
+    assert profile("forget", tiny_gguf) == "Removed 1 profile\n" and stored_profile() is None
     assert "no profile of" in profile("forget", tiny_gguf, status=1)

@@ -1,0 +1,110 @@
+"""Decides, from fresh or cached results, which untimed kernels are wrong and which are too slow."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any
+
+from fatsimd import _native
+from fatsimd._errors import UnsupportedError
+from fatsimd.core.events import emit
+from fatsimd.tuning import store
+from fatsimd.tuning.first_use.results import Results
+from fatsimd.tuning.settings import SHAPES, Shape
+
+_TOO_SLOW = 1.15  # times the time of the rival, which is the next narrower kernel
+_TIMED_OPERATIONS = ("matmul.", "attention.")  # the others take too little of a model's time to matter
+# A test takes milliseconds, and the load on the core's other hardware thread can favour one kernel for all
+# that time, which no interval covers. So the finding that a kernel is too slow expires, and the kernel is
+# tested again. Each time that it is confirmed, the finding lasts longer.
+_FIRST_LIFETIME, _LIFETIME_GROWTH, _MAX_LIFETIME = 60.0, 8, 7 * 86_400.0  # seconds
+
+Row = dict[str, Any]  # of the receipt
+_wrong: set[str] = set()  # found in this process, in case the cache could not record them
+
+
+def check_kernels(
+    operations: set[str], timed_isas: Collection[str]
+) -> tuple[dict[Shape, dict[str, str]], list[Row]]:
+    """Returns the instruction sets that replace slow defaults, by shape and operation, and a row for each
+    kernel that was checked."""
+    info = _native.info()
+    key = store.make_key((), 0, 0, info)
+    results, banned = Results(key.machine), store.switch_off_wrong(key, info)
+    needed = {*operations, *map(_native.helper_kernel, operations)}
+    rows: dict[str, Row] = {}
+    correct: defaultdict[str, list[str]] = defaultdict(list)  # each operation's sets, widest first
+    # Every variant is verified, not only the default: any may be a rival, or run when a wider one is off.
+    for kernel in reversed(info["kernels"]):
+        name, isa = kernel["name"], kernel["isa"]
+        if (operation := name.rpartition(".")[0]) not in needed or isa in _native.constants().by_request:
+            continue
+        if name in banned or (name in _wrong and not kernel["usable"]):
+            rows[name] = _row(name, "wrong_result", cached=True)
+        elif kernel["usable"] and isa in timed_isas:
+            correct[operation].append(isa)
+        elif kernel["usable"] and (row := _verify(name, key, results)):
+            rows[name] = row
+            if row["verdict"] == "verified":
+                correct[operation].append(isa)
+
+    narrower: defaultdict[Shape, dict[str, str]] = defaultdict(dict)
+    to_time = [operation for operation in correct if operation.startswith(_TIMED_OPERATIONS)]
+    for operation, shape in itertools.product(to_time, SHAPES):
+        for isa, rival in itertools.pairwise(correct[operation]):
+            if isa in timed_isas:
+                break
+            kernel = f"{operation}.{isa}"
+            if isa == info["isa"]["requested"]:
+                rows[kernel]["verdict"] = "requested"
+                break
+            if not _is_too_slow(rows[kernel], rival, shape, results):
+                break
+            narrower[shape][operation] = rival
+            emit("fallback", f"{kernel} is slower than {rival}", kernel=kernel, shape=shape, reason="slower")
+    results.save()
+    return dict(narrower), [rows[name] for name in sorted(rows)]
+
+
+def _row(kernel: str, verdict: str, *, cached: bool) -> Row:
+    row: Row = {"kernel": kernel, "verdict": verdict, "cached": cached}
+    return row | {"rival": None, "ratios": {}, "gives_way": []}
+
+
+def _verify(kernel: str, key: store.Key, results: Results) -> Row | None:
+    if results.get(kernel, 0) is not None:
+        return _row(kernel, "verified", cached=True)
+    try:
+        is_correct = store.verifies(kernel)
+    except UnsupportedError:  # another thread has just switched it off
+        return None
+    if is_correct:
+        results.put(kernel, [])
+    else:
+        _wrong.add(kernel)
+        store.ban(key, kernel)
+    return _row(kernel, "verified" if is_correct else "wrong_result", cached=False)
+
+
+def _is_too_slow(row: Row, rival: str, shape: Shape, results: Results) -> bool:
+    """Times the row's kernel against its rival, unless that result is cached, and writes it into the row."""
+    operation, _, isa = row["kernel"].rpartition(".")
+    name, now = f"{operation}.{isa}/{rival} {shape}", time.time()
+    ratio = results.get(name, 3)  # the estimate, and the low and high ends of its interval
+    found_at, lifetime = results.get(f"{name} lifetime", 2) or (0.0, 0.0)
+    if not ratio or (ratio[1] > _TOO_SLOW and abs(now - found_at) >= lifetime):  # the clock may be set back
+        from fatsimd.tuning.first_use.microbenchmarks import slowdown
+
+        found = slowdown(operation, isa, rival, shape, _TOO_SLOW)
+        ratio = [round(number, 4) for number in (found.estimate, found.low, found.high)]
+        results.put(name, ratio)
+        if ratio[1] > _TOO_SLOW:
+            lifetime = min(_LIFETIME_GROWTH * lifetime, _MAX_LIFETIME) or _FIRST_LIFETIME
+            results.put(f"{name} lifetime", [now, lifetime])
+        row["cached"] = False
+    row["ratios"][shape] = dict(zip(("estimate", "low", "high"), ratio, strict=True))
+    if ratio[1] > _TOO_SLOW:
+        row["gives_way"].append(shape)
+    row |= {"rival": f"{operation}.{rival}", "verdict": "slower" if row["gives_way"] else "kept"}
+    return shape in row["gives_way"]

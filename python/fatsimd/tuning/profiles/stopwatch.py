@@ -1,5 +1,0 @@
-"""TRANSITIONAL"""
-
-from fatsimd.tuning.profiles.plan_profiler import PlanProfiler
-
-Stopwatch = PlanProfiler
