@@ -43,13 +43,18 @@ class Machine:
             costs = self.costs if operation == OPERATION else {}
             return [lambda isa=isa: self.spend(costs.get((isa, shape), 1.0)) for isa in isas]
 
+        def streaming_benchmarks(operation, isas):
+            costs = self.costs if self.costs_from_memory is None else self.costs_from_memory
+            return [lambda isa=isa: self.spend(costs.get((isa, "vector"), 1.0)) for isa in isas]
+
         def verify(kernel, seed, cases):
             self.work["verifications"] += 1
             if kernel in self.wrong:
                 raise MismatchError(f"{kernel}: planted")
             return real_verify(kernel, seed, cases) if self.real else 0
 
-        self.real = False
+        self.real, self.costs_from_memory = False, None
+        monkeypatch.setattr(microbenchmarks, "streaming_benchmarks", streaming_benchmarks)
         monkeypatch.setattr(microbenchmarks, "benchmarks", benchmarks)
         monkeypatch.setattr(microbenchmarks, "timer", lambda: self.now)
         monkeypatch.setattr(_native, "verify", verify)
@@ -135,6 +140,22 @@ def test_a_slow_kernel_gives_way_for_that_shape_with_the_same_bits(machine, load
     assert list(rows(seen)[f"{OPERATION}.{NEXT}"]["ratios"]) == ["vector"]
     monkeypatch.setenv("FATSIMD_TUNE", "off")
     assert model.logits([1, 2], 1).tobytes() == load().logits([1, 2], 1).tobytes()
+
+
+def test_one_row_is_judged_on_weights_from_memory(machine, load):
+    machine.costs, machine.costs_from_memory = {(WIDEST, "vector"): 1.4}, {(WIDEST, "vector"): 0.7}
+    seen = receipt(load())
+    assert (ran(seen)["vector"], rows(seen)[KERNEL]["ratios"]["vector"]["estimate"]) == (WIDEST, 0.7)
+
+
+def test_streaming_benchmarks_run_their_kernels_on_changing_matrices(monkeypatch):
+    executed, execute = [], _native.Run.execute
+    monkeypatch.setattr(_native.Run, "execute", lambda run, rows: (execute(run, rows), executed.append(run)))
+    monkeypatch.setattr(microbenchmarks, "_MAX_STREAMED_BYTES", 6 << 20)
+    for run in 2 * microbenchmarks.streaming_benchmarks(OPERATION, (WIDEST, NEXT)):
+        run()
+    assert [ran(run.report())["vector"] for run in executed] == [WIDEST, NEXT] * 2
+    assert executed[0] is not executed[2]
 
 
 def test_the_narrower_kernel_is_checked_in_turn_unless_it_is_a_timed_one(machine, load, monkeypatch):

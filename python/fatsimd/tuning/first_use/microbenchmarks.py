@@ -1,12 +1,15 @@
 """Compares two variants of a product or of attention for some milliseconds, on synthetic operands."""
 
+import contextlib
 import functools
+import itertools
 import time
 from array import array
 from collections.abc import Callable
 from typing import Any
 
 from fatsimd import _native
+from fatsimd._errors import OutOfMemoryError
 from fatsimd.core.planner import WORD, Operation, Value, external, make_plan
 from fatsimd.core.statistics import Interval
 from fatsimd.core.synthetic import noise, stored_row
@@ -15,6 +18,7 @@ from fatsimd.tuning.settings import Shape
 
 _MIN_PAIRS, _MAX_PAIRS = 4, 20
 _COLUMNS = 1024
+_STREAMED_MATRIX_BYTES, _MAX_STREAMED_BYTES = 2 << 20, 128 << 20
 _HEADS, _KV_HEADS, _HEAD_SIZE = 8, 2, 64
 
 timer = time.perf_counter
@@ -22,10 +26,19 @@ timer = time.perf_counter
 
 def slowdown(operation: str, isa: str, rival: str, shape: Shape, limit: float) -> Interval:
     """The time of `isa` over that of `rival`. The test ends early once that is clearly within `limit`."""
-    baseline, candidate = benchmarks(operation, (isa, rival), shape)
-    result = ABTest(Criteria(_MIN_PAIRS, _MAX_PAIRS, limit)).run(
-        lambda: _sample(baseline), lambda: _sample(candidate)
-    )
+    ratio = _compare(benchmarks(operation, (isa, rival), shape), limit)
+    # In a model, a product of one row reads its weights from memory. A kernel that is built for that can be
+    # the slower one on cached weights, so a test on those is only a quick way to clear it.
+    if ratio.low > limit and shape == "vector" and operation.startswith("matmul.") and rival != "scalar":
+        with contextlib.suppress(OutOfMemoryError):
+            return _compare(streaming_benchmarks(operation, (isa, rival)), limit)
+    return ratio
+
+
+def _compare(runs: list[Callable[[], None]], limit: float) -> Interval:
+    baseline, candidate = runs
+    test = ABTest(Criteria(_MIN_PAIRS, _MAX_PAIRS, limit))
+    result = test.run(lambda: _sample(baseline), lambda: _sample(candidate))
     assert result  # it has no deadline
     return result.speedup
 
@@ -56,6 +69,25 @@ def benchmarks(operation: str, isas: tuple[str, ...], shape: Shape) -> list[Call
             run.bind_cache(cache)
         runs.append(functools.partial(run.execute, rows))
     return runs
+
+
+def streaming_benchmarks(operation: str, isas: tuple[str, ...]) -> list[Callable[[], None]]:
+    """Products of one row. Each run takes the next of many matrices, which together are twice the size of
+    the last-level cache, within a limit. Making them takes several times as long as the whole test."""
+    format = operation.partition(".")[2]
+    size = _STREAMED_MATRIX_BYTES // _native.row_bytes(format, _COLUMNS) // 64 * 64
+    total = min(2 * (_native.info()["cpu"]["caches"]["l3"]["value"] or 16 << 20), _MAX_STREAMED_BYTES)
+    products = [_product(format, size, 1) for _ in range(total // _STREAMED_MATRIX_BYTES + 1)]
+    runs = [
+        {isa: make_plan([work], 1, {work.site: {"vector_isa": isa}}).start(1, bindings) for isa in isas}
+        for work, bindings in products
+    ]
+    next_runs = itertools.cycle(runs).__next__
+
+    def execute(isa: str) -> None:
+        next_runs()[isa].execute(1)
+
+    return [functools.partial(execute, isa) for isa in isas]
 
 
 def _product(format: str, size: int, rows: int) -> tuple[Operation, dict[Value, Any]]:
