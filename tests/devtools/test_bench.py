@@ -16,9 +16,9 @@ from fatsimd import _native, cli
 from fatsimd._native import counters
 from fatsimd.core import sensors
 from fatsimd.core.statistics import mean_ratio_interval, ratio_interval
-from fatsimd.devtools.bench import blas, kernels, limits, meter, model, peers, workloads
+from fatsimd.devtools.bench import blas, kernels, limits, meter, peers, workloads
 from fatsimd.devtools.bench.limits import streamed_bytes
-from fatsimd.llm.graph.causal import Context
+from fatsimd.llm.generate.runner import Runner
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the fake peer is a script with a #! line")
 
@@ -174,14 +174,15 @@ def test_at_a_depth_a_peer_has_a_true_figure_or_none(compared, folder):
 
 
 def test_the_sides_take_turns_on_a_cache_that_is_filled_once(tmp_path, tiny_gguf, monkeypatch):
-    events, sample, run, feed = [], model._sample, peers.run, Context.feed
-    monkeypatch.setattr(
-        model, "_sample", lambda c, *rest: (events.append(("ours", c.length)), sample(c, *rest))
-    )
+    events, finished, run = [], [], peers.run
+
+    def on_finish(_, sequence):
+        usage = sequence.usage
+        events.append((usage.cached_tokens, usage.prefill.tokens, usage.decode.tokens))
+        finished.append(sequence)
+
+    monkeypatch.setattr(Runner, "on_finish", on_finish)
     monkeypatch.setattr(peers, "run", lambda *given: (events.append("peer"), run(*given))[1])
-    monkeypatch.setattr(
-        Context, "feed", lambda c, ids: (len(ids) == 40 and events.append("fill"), feed(c, ids))
-    )
     peer = f"mine={fake_peer(tmp_path, 'fork')} -fa 1 --lora {tmp_path}/a"
     report = bench(
         "-m",
@@ -198,7 +199,9 @@ def test_the_sides_take_turns_on_a_cache_that_is_filled_once(tmp_path, tiny_gguf
         "--peer",
         peer,
     )
-    assert events == ["fill", ("ours", 40), "peer", "peer", ("ours", 40)]
+    fill, ours, profiled = (0, 40, 0), [(40, 16, 0), (40, 1, 3)], (40, 1, 15)  # ours: a warm-up and a sample
+    assert events == [fill, *ours, "peer", "peer", *ours, profiled]
+    assert not any(sequence.options.speculate for sequence in finished[1:])
     assert report["models"][0]["generation"]["peers"]["mine"]["flags"] == "-fa 1 --lora a"
     assert f"-m {tiny_gguf} -t 1 -r 1 -o json -gp 40,4" in " ".join(calls(tmp_path)[0])
 

@@ -10,10 +10,12 @@ import pytest
 
 import children
 import fatsimd
+import ggufs
 import needs
 from fatsimd import _native, cli
-from fatsimd.devtools.gate import behaviour, memory, performance, state
+from fatsimd.devtools.gate import behaviour, memory, performance, probe, state
 from fatsimd.devtools.gate.candidate import Candidate
+from fatsimd.llm.load import load_engine
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="qemu emulates only Linux programs")
 needs_vectors = pytest.mark.skipif(fatsimd.isa() == "scalar", reason="there is nothing to switch off")
@@ -66,15 +68,39 @@ def test_a_sound_build_passes(gate, plant):
     expect(gate("--only", "correctness,switches,rollback"), 0, "A release needs all")
 
 
+def test_the_run_reaches_batching_the_prefix_cache_and_split_attention(tiny_gguf):
+    seen = probe.observe(load_engine(tiny_gguf), None)
+    reached = {"reached": True, "same": True}
+    assert seen["paths"] == dict.fromkeys(("batching", "the prefix cache", "split attention"), reached)
+    assert any(kernel.startswith("join.") for kernel in seen["kernels"])
+
+
+def test_a_context_of_one_page_is_missing_evidence(gate, plant, tmp_path):
+    path = ggufs.write_llama(tmp_path / "short.gguf", context=128)
+    assert not probe.observe(load_engine(path), None)["paths"]["split attention"]["reached"]
+    expect(gate("--only", "correctness", "-m", path), 125, "did not reach")
+
+
 WRONG_KERNEL = """
 def wrong(kernel, *_):
     raise _errors.MismatchError(kernel + " is wrong")
 _native.verify = wrong
 """
-BITS_DEPEND_ON = """
-from fatsimd.llm.graph.causal import Context
-step = Context.step
-Context.step = lambda self, token: step(self, token + (os.environ.get("FATSIMD_{}") == "{}"))
+WRONG_ROWS = """
+from fatsimd.llm.graph.causal import CausalWorkspace
+set_batch = CausalWorkspace.set_batch
+def wrong(self, tokens, positions, seq_ids, wanted):
+    tokens = [token ^ bool({}) for token, position in zip(tokens, positions)]
+    set_batch(self, tokens, positions, seq_ids, wanted)
+CausalWorkspace.set_batch = wrong
+"""
+BITS_DEPEND_ON = WRONG_ROWS.format('os.environ.get("FATSIMD_{}") == "{}" and position == {}')
+FORK_IS_SHORT = """
+fork = _native.Cache.fork
+def short(self, source, target):
+    fork(self, source, target)
+    self.resize(target, 128)
+_native.Cache.fork = short
 """
 NO_ROLLBACK = """
 from fatsimd.tuning import store
@@ -90,8 +116,12 @@ store.enabled = lambda: True
     ("name", "fault", "message"),
     [
         ("correctness", WRONG_KERNEL, "is wrong"),
-        ("correctness", BITS_DEPEND_ON.format("ISA", "scalar"), "on scalar, not"),
-        ("correctness", BITS_DEPEND_ON.format("THREADS", "2"), "on 2 threads, not"),
+        ("correctness", BITS_DEPEND_ON.format("ISA", "scalar", 13), "on scalar, not"),
+        ("correctness", BITS_DEPEND_ON.format("ISA", "scalar", 135), "on scalar, not"),
+        ("correctness", WRONG_ROWS.format("len(set(seq_ids)) > 1"), "batching changes"),
+        ("correctness", FORK_IS_SHORT, "the prefix cache changes"),
+        ("correctness", WRONG_ROWS.format("len(tokens) <= 2 and position >= 128"), "split attention changes"),
+        ("correctness", BITS_DEPEND_ON.format("THREADS", "2", 13), "on 2 threads, not"),
         pytest.param(
             "instructions",
             "_native.verify = lambda *_: signal.raise_signal(signal.SIGILL)",
@@ -113,7 +143,10 @@ store.enabled = lambda: True
         ("switches", ALWAYS_TUNED, "FATSIMD_TUNE=off does not"),
         ("rollback", NO_ROLLBACK, "does not restore"),
     ],
-    ids=["kernel", "isa", "threads", "sigill", "limit", "disable", "switch", "tune", "rollback"],
+    ids=[
+        *("kernel", "isa", "isa when deep", "batching", "prefix cache", "split attention", "threads"),
+        *("sigill", "limit", "disable", "switch", "tune", "rollback"),
+    ],
 )
 def test_a_planted_fault_fails_its_gate(gate, plant, name, fault, message):
     plant(fault)
@@ -214,7 +247,7 @@ def test_the_rule(speeds, status):
 @pytest.fixture
 def speed(monkeypatch):
     """Stands in for the measurement, and for the children that other tests cover."""
-    factor = [1.0]
+    factor, digests = [1.0], dict.fromkeys(behaviour.DIGESTS, "same")
 
     def measured(*_):
         return {"prompt": STEADY, "generation": [factor[0] * each for each in STEADY]}
@@ -222,7 +255,7 @@ def speed(monkeypatch):
     monkeypatch.setattr(performance, "measure_speeds", measured)
     monkeypatch.setattr(Candidate, "info", _native.info())
     monkeypatch.setattr(
-        Candidate, "witness", lambda self, **_: {"model": [self.model, None], "digest": "same"}
+        Candidate, "probe", lambda self, **_: {"model": [self.model, None], "paths": {}, **digests}
     )
     monkeypatch.setattr(behaviour, "_verify", lambda _: {"passed": 1})
     return lambda value: factor.__setitem__(0, value)
@@ -244,8 +277,12 @@ def test_a_baseline_is_needed_and_belongs_to_one_case(gate, speed, tmp_path):
     for damage in ({"schema": 2}, {"build": 1}, {"speeds": {"prompt": STEADY, "generation": [0, 0]}}):
         path.write_text(json.dumps(sound | damage))
         expect(gate("--only", "performance"), 125, "no sound baseline")
-    path.write_text(json.dumps(sound | {"digest": "other"}))
-    expect(gate("--only", "correctness"), 1, "numerics version")
+    for name in behaviour.DIGESTS:
+        path.write_text(json.dumps(sound | {name: "other"}))
+        expect(gate("--only", "correctness"), 1, "numerics version")
+    del sound["scheduler_digest"]
+    path.write_text(json.dumps(sound))
+    expect(gate("--only", "correctness,performance"), 0, "first 14 tokens", "timed bare forward passes")
 
 
 def test_a_waiver_covers_only_speed_and_expires(gate, speed, monkeypatch):

@@ -8,7 +8,7 @@ from fatsimd.core.caches import cache_folder
 from fatsimd.core.statistics import percentile
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.gate import state
-from fatsimd.devtools.gate.judge import GATES, Options, judge, record_baseline
+from fatsimd.devtools.gate.judge import GATES, GateConfig, judge, record_baseline
 from fatsimd.devtools.gate.performance import LONGEST_WAIVER, PROCESSES, checked_waiver
 from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Verdict
 
@@ -51,14 +51,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         metavar="PERCENT",
         type=float,
-        default=Options.threshold,
+        default=GateConfig.threshold,
         help="the drop that fails (default: %(default)g)",
     )
     group.add_argument(
         "--repetitions",
         metavar="N",
         type=int,
-        default=Options.repetitions,
+        default=GateConfig.repetitions,
         help=f"in each of {PROCESSES} processes (default: %(default)s)",
     )
     actions = group.add_mutually_exclusive_group()
@@ -84,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _run(arguments: argparse.Namespace) -> int:
     waiving = arguments.waive is not None or arguments.until
-    options = Options(
+    config = GateConfig(
         arguments.state or cache_folder() / "gate",
         gates=GATES if arguments.only is None else tuple(arguments.only.split(",")),
         waiver=checked_waiver(arguments.waive, arguments.until, state.today()) if waiving else None,
@@ -94,14 +94,14 @@ def _run(arguments: argparse.Namespace) -> int:
         },
     )
     if arguments.history:
-        _show_history(state.history(options.folder), arguments.json)
+        _show_history(state.history(config.folder), arguments.json)
         return 0
     if arguments.record_baseline:
-        baseline = record_baseline(options)
+        baseline = record_baseline(config)
         if arguments.json:
             print_json(baseline)
         else:
-            print(f"Recorded a baseline in {options.folder}: {_speeds(baseline)}")
+            print(f"Recorded a baseline in {config.folder}: {_speeds(baseline)}")
         return 0
 
     def announce(gate: str, verdict: Verdict) -> None:
@@ -112,7 +112,7 @@ def _run(arguments: argparse.Namespace) -> int:
             flush=True,
         )
 
-    result = judge(options, announce)
+    result = judge(config, announce)
     if arguments.json:
         print_json(result)
     else:

@@ -1,7 +1,9 @@
 """A whole model, in turns with its peers.
 
-The work is llama-bench's: random tokens, logits only after a prompt's last token, and no sampling. As there,
-a sample from an empty context starts with new buffers, after a short prompt has touched every weight.
+The work is llama-bench's: a prompt of random tokens with logits only after its last, or generation from one
+token. As there, a sample from an empty context starts with new buffers, after a short prompt has touched
+every weight. Unlike there, the time is that of the loop that users get: the scheduler, greedy sampling and
+detokenizing. Prompt look-up is off, and the prefix cache only holds the context of a test at a depth.
 """
 
 import functools
@@ -10,30 +12,31 @@ import random
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from typing import NamedTuple
 
 from fatsimd import _native
 from fatsimd.core.receipt import unknown
 from fatsimd.core.statistics import percentile
 from fatsimd.devtools.bench import meter, peers
-from fatsimd.devtools.bench.peers import Choice, Job, Peer, Test
+from fatsimd.devtools.bench.peers import Case, ChosenFlags, Peer, Test
 from fatsimd.devtools.bench.report import Record, spread
 from fatsimd.devtools.bench.settings import Settings
 from fatsimd.devtools.bench.subject import Subject
-from fatsimd.llm.graph.causal import Context
-from fatsimd.llm.model import Model, load
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.graph.causal import CausalGraph
+from fatsimd.llm.load import load_engine
 
 _PROFILED_TOKENS = 16
 
-Flags = dict[str, dict[str, Choice] | str]  # by peer and test, or why a peer's trial failed
+Flags = dict[str, dict[str, ChosenFlags] | str]  # by peer and test, or why a peer's trial failed
 
 
-@dataclass
-class _Samples:
-    costs: list[meter.Costs] = field(default_factory=list)
-    latencies: list[float] = field(default_factory=list)  # of a whole prompt, or of one generated token
-    kernels: list[Record] = field(default_factory=list)
+class _Sample(NamedTuple):
+    costs: meter.Costs
+    latencies: list[float]  # of the whole prompt, or of each generated token
+    receipt: Record
 
 
 def _tests(settings: Settings) -> list[Test]:
@@ -47,51 +50,78 @@ def _tests(settings: Settings) -> list[Test]:
 def choose_flags(subject: Subject, settings: Settings, threads: int, depth: int) -> Flags:
     flags: Flags = {}
     for peer in settings.peers:
-        tests = [test for test in _tests(settings) if not peers.lack(peer, test, depth)]
-        job = Job(subject.location, threads, depth, settings.kv_cache)
+        tests = [test for test in _tests(settings) if not peers.why_unsupported(peer, test, depth)]
+        case = Case(subject.location, threads, depth, settings.kv_cache)
         try:
-            flags[peer.label] = peers.choose_flags(peer, job, tests, settings.trial) if tests else {}
+            flags[peer.label] = peers.choose_flags(peer, case, tests, settings.trial) if tests else {}
         except peers.PeerError as error:
-            flags[peer.label] = _noted(peer, job, error)
+            flags[peer.label] = _warn_of(peer, case, error)
     return flags
+
+
+class _Workload:
+    """Runs tests after a context of `depth` random tokens, which is computed only once."""
+
+    def __init__(self, engine: Engine, depth: int) -> None:
+        self._engine, self._random, self._runs = engine, random.Random(0), 0
+        self._context = self._draw(depth)
+        self._filled = engine.scheduler(1) if depth else None
+        if self._filled:
+            list(self._filled.run([engine.sequence(self._context, Options(max_tokens=1))]))
+
+    def run(self, test: Test, timed: bool) -> _Sample:
+        """With `timed`, the receipt has the time of each kernel."""
+        prompt, generated = (test.tokens, 1) if test.name == "prompt" else (1, test.tokens)
+        # The first token differs from that of the run before, so the cached prefix ends with the context.
+        self._runs += 1
+        ids = [*self._context, self._runs % self._engine.network.vocabulary, *self._draw(prompt - 1)]
+        options = Options(generated, ignore_eos=True, speculate=False, cache_prompt=bool(self._context))
+        sequence, scheduler = self._engine.sequence(ids, options), self._filled or self._engine.scheduler(1)
+        scheduler.timed = timed
+        scheduler.add(sequence)
+        with meter.metering() as costs:
+            marks = [time.perf_counter()]
+            while not sequence.is_finished:
+                scheduler.step()
+                if sequence.generated:
+                    marks.append(time.perf_counter())
+        if sequence.error:
+            raise sequence.error
+        latencies = [end - start for start, end in itertools.pairwise(marks)]
+        return _Sample(costs, latencies, sequence.usage.describe())
+
+    def _draw(self, count: int) -> list[int]:
+        return [self._random.randrange(self._engine.network.vocabulary) for _ in range(count)]
 
 
 def measure_model(subject: Subject, settings: Settings, threads: int, depth: int, flags: Flags) -> Record:
     tests, peak_is_ours = _tests(settings), meter.forget_peak()
-    room = depth + max(settings.prompt, settings.generate, peers.WARM_UP_TOKENS, _PROFILED_TOKENS + 1)
+    context = depth + max(settings.prompt, settings.generate, peers.WARM_UP_TOKENS, _PROFILED_TOKENS) + 1
     with meter.metering() as loading:
-        model = load(subject.model, subject.quant, threads, room, kv_cache=settings.kv_cache)
-    draw = functools.partial(_random_tokens, random.Random(0), model._engine.network.logits.width)
-    filled = Context(model._engine.network, model._engine.plans.main)
-    filled.feed(draw(depth))
-
-    def context() -> Context:
-        if not depth:
-            return Context(model._engine.network, model._engine.plans.main)
-        filled.truncate(depth)
-        return filled
-
-    ours = {test: _Samples() for test in tests}
-    held: Counter[str] = Counter()
+        engine = load_engine(subject.model, subject.quant, threads, context, settings.kv_cache)
+    workload, ours = _Workload(engine, depth), {test: list[_Sample]() for test in tests}
 
     def our_turn(_: int) -> None:
-        context().feed(draw(peers.WARM_UP_TOKENS))
+        workload.run(Test("prompt", peers.WARM_UP_TOKENS), timed=False)
         for test in tests:
-            used = context()
-            _sample(used, test, draw(test.tokens), ours[test])
-            sizes = {"scratch_bytes": used.run.report()["scratch_bytes"], "kv_cache_bytes": used.cache.nbytes}
-            held.update(Counter(sizes) - held)
+            # Reading the clock around each kernel is nothing to a prompt, but would show in a token.
+            ours[test].append(workload.run(test, timed=test.name == "prompt"))
 
-    job = Job(subject.location, threads, depth, settings.kv_cache)
+    case = Case(subject.location, threads, depth, settings.kv_cache)
     theirs = {peer.label: _peer_records(peer, tests, depth, flags[peer.label]) for peer in settings.peers}
     turns: list[Callable[[int], None]] = [our_turn]
     for peer in settings.peers:
-        turns.append(functools.partial(_peer_turn, peer, job, settings, flags, theirs[peer.label]))
+        turns.append(functools.partial(_peer_turn, peer, case, settings, flags, theirs[peer.label]))
     for repetition in range(settings.repetitions):
-        first = repetition % len(turns)  # nobody always follows the same neighbour
+        first = repetition % len(turns)  # so that no side always runs after the same other one
         for turn in turns[first:] + turns[:first]:
             turn(repetition)
 
+    graph, receipts = engine.network.graph, [sample.receipt for test in tests for sample in ours[test]]
+    held = {
+        name: max((each[name] for each in receipts), default=0)
+        for name in ("scratch_bytes", "kv_cache_bytes")
+    }
     record: Record = {
         "model": subject.label,
         "threads": threads,
@@ -99,9 +129,10 @@ def measure_model(subject: Subject, settings: Settings, threads: int, depth: int
         "prompt_tokens": settings.prompt,
         "generation_tokens": settings.generate,
         "kv_cache": settings.kv_cache,
-        "formats": model._engine.identity.facts["formats"],
+        "loop": "scheduler",  # a report without this timed only the forward passes
+        "formats": engine.identity.facts["formats"],
         "load": meter.mean_costs([loading]),
-        "memory": {"weight_bytes": model._engine.identity.facts["weight_bytes"], **held}
+        "memory": {"weight_bytes": engine.identity.facts["weight_bytes"], **held}
         | meter.resident_memory(peak_is_ours),
     }
     for test in tests:
@@ -110,88 +141,65 @@ def measure_model(subject: Subject, settings: Settings, threads: int, depth: int
         }
     if settings.prompt:
         record["prompt"]["macs_per_second"] = (
-            _macs_per_token(model) * record["prompt"]["tokens_per_second"]["median"]
+            _macs_per_token(graph) * record["prompt"]["tokens_per_second"]["median"]
         )
     if settings.generate:
-        generation, nbytes = record["generation"], _bytes_per_token(model, depth + settings.generate // 2)
+        generation, nbytes = record["generation"], _bytes_per_token(graph, depth + settings.generate // 2)
         rate = nbytes * generation["tokens_per_second"]["median"]
         generation |= {"bytes_per_token": nbytes, "bytes_per_second": rate}
-        generation |= _through_python(model, depth)
+        generation |= _decode_profile(workload)
     return record
 
 
-def _random_tokens(source: random.Random, vocabulary: int, count: int) -> list[int]:
-    return [source.randrange(vocabulary) for _ in range(count)]
-
-
-def _sample(context: Context, test: Test, tokens: list[int], samples: _Samples) -> None:
-    # Reading the clock around each kernel is nothing to a prompt, but would show in a token.
-    context.run.reset(timed=test.name == "prompt")
-    with meter.metering() as costs:
-        marks = [time.perf_counter()]
-        if test.name == "prompt":
-            context.feed(tokens)
-            marks.append(time.perf_counter())
-        else:
-            for token in tokens:
-                context.step(token)
-                marks.append(time.perf_counter())
-    samples.costs.append(costs)
-    samples.latencies += [end - start for start, end in itertools.pairwise(marks)]
-    samples.kernels += context.run.report()["kernels"]
-
-
-def _summary(test: Test, samples: _Samples) -> Record:
-    seconds, costs = [float(each["wall_seconds"]) for each in samples.costs], meter.mean_costs(samples.costs)
+def _summary(test: Test, samples: list[_Sample]) -> Record:
+    seconds = [float(sample.costs["wall_seconds"]) for sample in samples]
+    costs = meter.mean_costs([sample.costs for sample in samples])
+    latencies = [latency for sample in samples for latency in sample.latencies]
     latency = "first_token_seconds" if test.name == "prompt" else "token_seconds"
     return {
         "tokens": test.tokens,
         "seconds": seconds,
         "tokens_per_second": spread([test.tokens / each for each in seconds]),
-        latency: {f"p{percent}": percentile(samples.latencies, percent) for percent in (50, 95)},
+        latency: {f"p{percent}": percentile(latencies, percent) for percent in (50, 95)},
         **costs,
         "cpu_percent": 100 * costs["cpu_seconds"] / costs["wall_seconds"],
         "cpu_seconds_per_token": costs["cpu_seconds"] / test.tokens,
-        "profile": _profile(samples.kernels, sum(seconds)),
+        "profile": _profile(samples),
     }
 
 
-def _profile(lines: Sequence[Record], seconds: float) -> dict[str, float]:
+def _profile(samples: list[_Sample]) -> dict[str, float]:
     """Each timed kernel's share of the wall time, largest first."""
+    seconds = sum(float(sample.costs["wall_seconds"]) for sample in samples)
     nanoseconds: Counter[str] = Counter()
-    for line in lines:
-        if "nanoseconds" in line:
-            nanoseconds[line["effective"]] += line["nanoseconds"]
+    for line in (line for sample in samples for line in sample.receipt["kernels"] if "nanoseconds" in line):
+        nanoseconds[line["effective"]] += line["nanoseconds"]
     return {kernel: spent / 1e9 / seconds for kernel, spent in nanoseconds.most_common()}
 
 
-def _through_python(model: Model, depth: int) -> Record:
-    """Runs the loop of `model.generate` with the kernels timed. All other time is put down to Python, the
-    choice of a token and the executor's own work too, so its share is an upper bound."""
-    with model._engine._borrowed_scheduler() as batcher:
-        batcher.timed = True
-    prompt = [0] * (depth + 1)
-    model.generate(prompt, 1)  # into the prefix cache
-    receipt = model.generate(prompt, _PROFILED_TOKENS, ignore_eos=True, speculate=False)._describe_run()
-    profile = _profile(receipt["kernels"], receipt["wall_seconds"])
+def _decode_profile(workload: _Workload) -> Record:
+    """From a further sample with the kernels timed. All other time is put down to Python, even the
+    executor's own, so Python's share is an upper bound."""
+    sample = workload.run(Test("generation", _PROFILED_TOKENS), timed=True)
+    profile = _profile([sample])
     python = 1 - sum(profile.values())
     return {
         "profile": profile,
         "python_share": python,
-        "python_seconds_per_token": python * receipt["wall_seconds"] / _PROFILED_TOKENS,
+        "python_seconds_per_token": python * float(sample.costs["wall_seconds"]) / _PROFILED_TOKENS,
     }
 
 
-def _macs_per_token(model: Model) -> int:
-    """Of the weights that every token of a prompt meets."""
-    products = (each for each in model._engine.network.graph.operations if each.share and not each.rows)
+def _macs_per_token(graph: CausalGraph) -> int:
+    """Of the products that are computed for every token of a prompt, and not only for its last."""
+    products = (each for each in graph.operations if each.share and not each.rows)
     return sum(
         round(each.share * each.fields["matrix"].rows) * each.fields["matrix"].columns for each in products
     )
 
 
-def _bytes_per_token(model: Model, position: int) -> int:
-    graph = model._engine.network.graph
+def _bytes_per_token(graph: CausalGraph, position: int) -> int:
+    """Of weights and of the KV cache, which a token at that position reads."""
     weights = sum(int(each.share * each.fields["matrix"].nbytes) for each in graph.operations if each.share)
     cached = sum(2 * _native.row_bytes(graph.kv_format, heads * size) for heads, size in graph.kv_layers)
     return weights + position * cached
@@ -201,11 +209,11 @@ def _bytes_per_token(model: Model, position: int) -> int:
 
 
 def _peer_records(
-    peer: Peer, tests: list[Test], depth: int, flags: dict[str, Choice] | str
+    peer: Peer, tests: list[Test], depth: int, flags: dict[str, ChosenFlags] | str
 ) -> dict[Test, Record]:
     records = {}
     for test in tests:
-        if reason := peers.lack(peer, test, depth):
+        if reason := peers.why_unsupported(peer, test, depth):
             records[test] = unknown("seconds", reason)
         elif isinstance(flags, str):
             records[test] = unknown("seconds", flags)
@@ -221,7 +229,7 @@ def _peer_records(
 
 
 def _peer_turn(
-    peer: Peer, job: Job, settings: Settings, flags: Flags, records: dict[Test, Record], repetition: int
+    peer: Peer, case: Case, settings: Settings, flags: Flags, records: dict[Test, Record], repetition: int
 ) -> None:
     if isinstance(chosen := flags[peer.label], str):
         return
@@ -232,16 +240,16 @@ def _peer_turn(
         if not paired and repetition != settings.repetitions // 2:
             continue
         try:
-            results = peers.run(peer, job, tests, shared, 1 if paired else settings.repetitions)
+            results = peers.run(peer, case, tests, shared, 1 if paired else settings.repetitions)
             for test in tests:
                 result = peers.result_of(results, test)
                 records[test]["seconds"] += result["seconds"][-1:] if paired else result["seconds"]
                 records[test]["commit"] = result.get("build_commit")
         except peers.PeerError as error:
-            records |= dict.fromkeys(tests, unknown("seconds", _noted(peer, job, error)))
+            records |= dict.fromkeys(tests, unknown("seconds", _warn_of(peer, case, error)))
 
 
-def _noted(peer: Peer, job: Job, error: peers.PeerError) -> str:
+def _warn_of(peer: Peer, case: Case, error: peers.PeerError) -> str:
     """One file that a peer cannot run must not cost the other measurements."""
-    warnings.warn(f"{peer.label} has no figure for {job.model.name}: {error}", stacklevel=2)
+    warnings.warn(f"{peer.label} has no figure for {case.model.name}: {error}", stacklevel=2)
     return str(error)

@@ -29,8 +29,8 @@ class PeerError(Error):
 class Peer:
     label: str
     program: str
-    flags: tuple[str, ...]  # the user's; none leaves them to a trial
-    options: frozenset[str]
+    flags: tuple[str, ...]  # the user's; without any, a trial chooses them
+    options: frozenset[str]  # all that its --help names
 
 
 class Test(NamedTuple):
@@ -38,7 +38,9 @@ class Test(NamedTuple):
     tokens: int
 
 
-class Job(NamedTuple):
+class Case(NamedTuple):
+    """What the tests of one measurement share."""
+
     model: Path
     threads: int
     depth: int
@@ -108,7 +110,7 @@ def without_folders(text: str) -> str:
     return re.sub(r"(?<![\w.])(?:[A-Za-z]:)?[/\\](?:[^\s/\\]+[/\\])+", "", text)
 
 
-def lack(peer: Peer, test: Test, depth: int) -> str | None:
+def why_unsupported(peer: Peer, test: Test, depth: int) -> str | None:
     """Why the peer cannot do the test, if it cannot."""
     if not depth or "-d" in peer.options or (test.name == "generation" and "-gp" in peer.options):
         return None
@@ -118,30 +120,44 @@ def lack(peer: Peer, test: Test, depth: int) -> str | None:
     )
 
 
-def command(peer: Peer, job: Job, tests: Sequence[Test], flags: Sequence[str], repetitions: int) -> list[str]:
+def command(
+    peer: Peer, case: Case, tests: Sequence[Test], flags: Sequence[str], repetitions: int
+) -> list[str]:
     """Without the peer's own warm-up, which is a whole prompt in one peer and a token in the other."""
     prompts, steps = (
         [test.tokens for test in tests if test.name == name] for name in ("prompt", "generation")
     )
-    words = [peer.program, "-m", str(job.model), "-t", str(job.threads), "-r", str(repetitions), "-o", "json"]
-    if job.depth:
-        words += ["-d", str(job.depth)] if "-d" in peer.options else ["-gp", f"{job.depth},{steps.pop()}"]
+    words = [
+        peer.program,
+        "-m",
+        str(case.model),
+        "-t",
+        str(case.threads),
+        "-r",
+        str(repetitions),
+        "-o",
+        "json",
+    ]
+    if case.depth:
+        words += ["-d", str(case.depth)] if "-d" in peer.options else ["-gp", f"{case.depth},{steps.pop()}"]
     words += ["-p", ",".join(map(str, prompts or [0])), "-n", ",".join(map(str, steps or [0]))]
-    if job.kv_cache != "f16":
-        words += ["-ctk", job.kv_cache, "-ctv", job.kv_cache]
+    if case.kv_cache != "f16":
+        words += ["-ctk", case.kv_cache, "-ctv", case.kv_cache]
     for option, values in {"--no-warmup": [], "-w": ["0"], "-ngl": ["0"]}.items():
         if option in peer.options and option not in flags:
             words += [option, *values]
     return [*words, *flags]
 
 
-def run(peer: Peer, job: Job, tests: Sequence[Test], flags: Sequence[str], repetitions: int) -> list[Record]:
-    """One process. A short prompt comes first and touches every weight, unless filling the cache does."""
-    if not job.depth and peer.options & {"--no-warmup", "-w"}:
+def run(
+    peer: Peer, case: Case, tests: Sequence[Test], flags: Sequence[str], repetitions: int
+) -> list[Record]:
+    """One process. A short prompt first touches every weight, unless filling the cache does that."""
+    if not case.depth and peer.options & {"--no-warmup", "-w"}:
         tests = [Test("prompt", WARM_UP_TOKENS), *tests]
-    done = _call(command(peer, job, tests, flags, repetitions))
+    done = _call(command(peer, case, tests, flags, repetitions))
     if done.returncode:
-        last_words = "".join(done.stderr.strip().splitlines()[-1:]).replace(str(job.model), job.model.name)
+        last_words = "".join(done.stderr.strip().splitlines()[-1:]).replace(str(case.model), case.model.name)
         raise PeerError(f"it exited with status {done.returncode}: {without_folders(last_words)[:200]}")
     try:
         start = re.search(r"\[\s*\{", done.stdout)
@@ -164,29 +180,29 @@ def result_of(results: Iterable[Record], test: Test) -> Record:
     return min(found, key=lambda result: sum(result["seconds"]))
 
 
-class Choice(NamedTuple):
+class ChosenFlags(NamedTuple):
     flags: tuple[str, ...]
     trial: dict[str, float]  # tokens per second, by the flags that were tried
 
 
-def choose_flags(peer: Peer, job: Job, tests: Sequence[Test], trial_tokens: int) -> dict[str, Choice]:
-    """For each test by name. The trial is the job in small: fewer tokens, and a quarter of the depth."""
+def choose_flags(peer: Peer, case: Case, tests: Sequence[Test], trial_tokens: int) -> dict[str, ChosenFlags]:
+    """For each test by name. The flags are tried on fewer tokens, at a quarter of the depth."""
     loads = [("-rtr", "1"), ("-rtr", "0")] if "-rtr" in peer.options else [()]
     if peer.flags or "-fa" not in peer.options:
-        return {test.name: Choice(peer.flags, {}) for test in tests}
+        return {test.name: ChosenFlags(peer.flags, {}) for test in tests}
     usual = ("-fa", "1", *loads[0])
     if not trial_tokens:
-        return {test.name: Choice(usual, {}) for test in tests}
+        return {test.name: ChosenFlags(usual, {}) for test in tests}
     short = [
         Test(name, min(tokens, trial_tokens if name == "prompt" else trial_tokens // 16 + 1))
         for name, tokens in tests
     ]
-    job = job._replace(depth=-(-job.depth // 4))
-    refills = job.depth and "-d" not in peer.options
-    attentions = "1,0" if job.kv_cache == "f16" else "1"  # a quantized cache needs flash attention
+    case = case._replace(depth=-(-case.depth // 4))
+    refills = case.depth and "-d" not in peer.options
+    attentions = "1,0" if case.kv_cache == "f16" else "1"  # a quantized cache needs flash attention
     speeds: dict[str, dict[tuple[str, ...], float]] = {test.name: {} for test in tests}
     for load in loads:  # a process each, since these flags change how the weights are loaded
-        results = run(peer, job, short, ("-fa", attentions, *load), 1 if refills else 2)
+        results = run(peer, case, short, ("-fa", attentions, *load), 1 if refills else 2)
         for flash in attentions.split(","):
             alike = [result for result in results if bool(result.get("flash_attn")) == (flash == "1")]
             for test in short:
@@ -196,6 +212,6 @@ def choose_flags(peer: Peer, job: Job, tests: Sequence[Test], trial_tokens: int)
     return {name: _choice(tried, usual) for name, tried in speeds.items()}
 
 
-def _choice(speeds: dict[tuple[str, ...], float], usual: tuple[str, ...]) -> Choice:
+def _choice(speeds: dict[tuple[str, ...], float], usual: tuple[str, ...]) -> ChosenFlags:
     fastest = max(speeds, key=lambda flags: speeds[flags] * (_CLEAR_GAIN if flags == usual else 1))
-    return Choice(fastest, {" ".join(flags): speed for flags, speed in speeds.items()})
+    return ChosenFlags(fastest, {" ".join(flags): speed for flags, speed in speeds.items()})

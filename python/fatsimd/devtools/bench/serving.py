@@ -21,8 +21,8 @@ from fatsimd.devtools.bench.subject import Subject
 
 STREAMS = 8
 _HOST = "127.0.0.1"
-_PROMPT_ROOM = 896  # tokens, even if each is a byte
-_PATIENCE_SECONDS = 3600
+_PROMPT_ROOM = 896  # tokens, enough for a prompt even if each is one byte
+_TIMEOUT_SECONDS = 3600
 _PEOPLE = ("Bakers", "Sailors", "Gardeners", "Astronomers", "Carpenters", "Nurses", "Miners", "Weavers")
 # Each prompt has its own first token, so none finds another's in a cache.
 _PROMPT = (
@@ -51,7 +51,7 @@ def measure_serving(subject: Subject, settings: Settings, threads: int) -> Recor
     context = _PROMPT_ROOM + settings.generate
     ours = [sys.executable, "-m", "fatsimd", "serve", "-m", subject.model, "--threads", str(threads)]
     ours += ["--slots", str(STREAMS), "--context", str(context), "--kv-cache", settings.kv_cache]
-    ours += ["--timeout", str(_PATIENCE_SECONDS), *(["--quant", subject.quant] if subject.quant else [])]
+    ours += ["--timeout", str(_TIMEOUT_SECONDS), *(["--quant", subject.quant] if subject.quant else [])]
     commands = {"fatsimd": ours}
     for peer in settings.peer_servers:
         commands[peer.label] = _peer_command(peer, subject, threads, context, settings.kv_cache)
@@ -75,7 +75,7 @@ def _peer_command(peer: Peer, subject: Subject, threads: int, context: int, kv_c
 
 
 def _compare_answers(side: _Side, prompts: Sequence[str], tokens: int) -> Record:
-    """Also warms the server up."""
+    """Counts the answers that change when they are batched or cached. This also warms the server up."""
     alone = [_ask(side, prompt, tokens, False) for prompt in prompts]
     result: Record = {"prompt_tokens": [reply.usage["prompt_tokens"] for reply in alone]}
     for name, is_cached in ("changed_together", False), ("changed_cached", True):
@@ -88,7 +88,7 @@ def _compare_answers(side: _Side, prompts: Sequence[str], tokens: int) -> Record
 
 
 def _time(side: _Side, prompts: Sequence[str], tokens: int, samples: Record) -> None:
-    """The second time the prompts are cached, which leaves the generation."""
+    """Asks twice. The second time the prompts are cached, so that only generation is timed."""
     for name, is_cached in ("end_to_end", False), ("generation", True):
         start = time.perf_counter()
         usages = [reply.usage for reply in _ask_together(side, prompts, tokens, is_cached)]
@@ -105,7 +105,7 @@ def _ask_together(side: _Side, prompts: Sequence[str], tokens: int, is_cached: b
 
 
 def _ask(side: _Side, prompt: str, tokens: int, is_cached: bool) -> _Reply:
-    # Greedy text that may not end soon repeats itself, and guessing it ahead would flatter fatsimd.
+    # Greedy text that may not end soon repeats itself, and prompt look-up would flatter fatsimd.
     body = {"prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True, "speculate": False}
     body |= {"cache_prompt": is_cached, "stream": True, "stream_options": {"include_usage": True}}
     try:
@@ -120,7 +120,7 @@ def _ask(side: _Side, prompt: str, tokens: int, is_cached: bool) -> _Reply:
 
 
 def _request(port: int, path: str, body: Record | None = None) -> tuple[int, bytes]:
-    with contextlib.closing(http.client.HTTPConnection(_HOST, port, _PATIENCE_SECONDS)) as connection:
+    with contextlib.closing(http.client.HTTPConnection(_HOST, port, _TIMEOUT_SECONDS)) as connection:
         headers = {"Content-Type": "application/json"}
         connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
         response = connection.getresponse()

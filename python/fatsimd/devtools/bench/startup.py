@@ -19,7 +19,7 @@ from fatsimd.devtools.bench.subject import Subject
 
 class _Side(NamedTuple):
     command: Sequence[str]
-    sign: bytes = b""  # in the output, shows that the token is there; by default any output does
+    marker: bytes = b""  # the output that shows that the token is there; by default any output
     cache: str | None = None  # in place of the user's FATSIMD_CACHE
 
 
@@ -27,10 +27,10 @@ def measure_startup(subject: Subject, settings: Settings, threads: int) -> Recor
     ours = [sys.executable, "-m", "fatsimd", "run", "Hi", "--raw", "-n", "1", "-m", subject.model]
     ours += ["--threads", str(threads), "--kv-cache", settings.kv_cache]
     sides = {"fatsimd": _Side(ours + (["--quant", subject.quant] if subject.quant else []))}
-    job = peers.Job(subject.location, threads, 0, settings.kv_cache)
+    case = peers.Case(subject.location, threads, 0, settings.kv_cache)
     for peer in settings.peers:  # not at the trial's flags: repacking would only slow a start
         sides[peer.label] = _Side(
-            peers.command(peer, job, [peers.Test("generation", 1)], peer.flags, 1), b"samples_ns"
+            peers.command(peer, case, [peers.Test("generation", 1)], peer.flags, 1), b"samples_ns"
         )
 
     results: dict[str, Record] = {label: {"warm": [], "cold": []} for label in sides}
@@ -87,7 +87,7 @@ def _seconds_until(side: _Side) -> float | None:
     ) as process:
         while process.stdout and (more := process.stdout.read(1 << 16)):
             output += more
-            if seconds is None and side.sign in output:
+            if seconds is None and side.marker in output:
                 seconds = time.perf_counter() - start
     return None if process.returncode else seconds
 

@@ -9,31 +9,45 @@ from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.gate.candidate import Candidate, run
 from fatsimd.devtools.gate.verdict import Failed, Unjudged, require
 
-# Each lacks something that the next has. The last of x86's hide one thing that AVX2 kernels need.
+# QEMU's models, oldest first. The last two of x86 are Haswells without a feature that AVX2 kernels need.
 OLDER_CPUS = {
     "x86_64": ("qemu64", "Nehalem", "SandyBridge", "Haswell", "Haswell,-xsave", "Haswell,-fma"),
     "aarch64": ("cortex-a53", "neoverse-n1"),
 }
 _EMULATED_CASES = "1"
+DIGESTS = "digest", "scheduler_digest"  # of the logits of a short prompt, and of all in a probe's run
 
 
 def correctness(candidate: Candidate, baseline: Record | None) -> str:
     verified = _verify(candidate)
-    usual, info = candidate.witness(), candidate.info
+    usual, info = candidate.probe(), candidate.info
     sets, threads = info["isa"]["usable"], sorted({1, 2, 3, info["threads"]})
+    for path, found in usual["paths"].items():
+        require(found["same"], f"{path} changes the model's logits")
+        if not found["reached"]:
+            raise Unjudged(f"the model's run did not reach {path}; give a model with a longer context")
     for isa in sets:
-        _require_same_bits(usual, candidate.witness(ISA=isa), f"on {isa}")
+        _require_same_bits(usual, candidate.probe(ISA=isa), f"on {isa}")
     for count in threads:
-        _require_same_bits(usual, candidate.witness(THREADS=str(count)), f"on {count} threads")
+        _require_same_bits(usual, candidate.probe(THREADS=str(count)), f"on {count} threads")
+    note = ""
     if baseline and baseline["build"]["numerics"] == info["build"]["numerics"]:
         require(
-            baseline["digest"] == usual["digest"],
+            all(baseline[name] == usual[name] for name in DIGESTS if name in baseline),
             "the model's logits are not the baseline's, but the numerics version has not been raised",
         )
+        if predates_scheduler(baseline):
+            note = "; the baseline is an older one, which holds only the logits of the first 14 tokens"
     return (
         f"{verified['passed']} kernels give the reference's bits; the model's logits are {usual['digest']} "
-        f"on {', '.join(sets)} and on {', '.join(map(str, threads))} threads"
+        f"on {', '.join(sets)} and on {', '.join(map(str, threads))} threads; "
+        f"{', '.join(usual['paths'])}: each changes no bit{note}"
     )
+
+
+def predates_scheduler(baseline: Record) -> bool:
+    """Whether it was recorded when the gate and the benchmark ran bare forward passes."""
+    return "scheduler_digest" not in baseline
 
 
 def instructions(candidate: Candidate) -> str:
@@ -52,12 +66,12 @@ def instructions(candidate: Candidate) -> str:
 
 
 def switches(candidate: Candidate) -> str:
-    usual, sets = candidate.witness(), candidate.info["isa"]["usable"]
+    usual, sets = candidate.probe(), candidate.info["isa"]["usable"]
     for index, isa in enumerate(sets):
-        _require_off(usual, candidate.witness(ISA=isa), f"FATSIMD_ISA={isa}", sets[index + 1 :])
+        _require_off(usual, candidate.probe(ISA=isa), f"FATSIMD_ISA={isa}", sets[index + 1 :])
     for isa in sets[1:]:
-        _require_off(usual, candidate.witness(DISABLE=isa), f"FATSIMD_DISABLE={isa}", [isa])
-    live = candidate.witness("switches")
+        _require_off(usual, candidate.probe(DISABLE=isa), f"FATSIMD_DISABLE={isa}", [isa])
+    live = candidate.probe("switches")
     for kernel, seen in live["off"].items():
         _require_off(usual, seen, f"fatsimd_switch({kernel})", [kernel])
         require(
@@ -66,9 +80,9 @@ def switches(candidate: Candidate) -> str:
         )
     require(live["restored"]["kernels"] == usual["kernels"], "kernels that are switched on again do not run")
     if named := list(live["off"]):
-        _require_off(usual, candidate.witness(DISABLE=",".join(named)), "FATSIMD_DISABLE of kernels", named)
-    require(candidate.witness(THREADS="1")["threads"] == 1, "FATSIMD_THREADS=1 does not leave one thread")
-    tuned = candidate.witness("tunings")["seen"]
+        _require_off(usual, candidate.probe(DISABLE=",".join(named)), "FATSIMD_DISABLE of kernels", named)
+    require(candidate.probe(THREADS="1")["threads"] == 1, "FATSIMD_THREADS=1 does not leave one thread")
+    tuned = candidate.probe("tunings")["seen"]
     require(tuned["off"] == tuned["untuned_off"], "FATSIMD_TUNE=off does not keep a stored tuning out")
     return (
         f"FATSIMD_ISA, FATSIMD_DISABLE, FATSIMD_THREADS, FATSIMD_TUNE and the switches of {len(named)} "
@@ -77,16 +91,16 @@ def switches(candidate: Candidate) -> str:
 
 
 def rollback(candidate: Candidate) -> str:
-    drill = candidate.witness("tunings")
-    seen = drill["seen"]
+    result = candidate.probe("tunings")
+    seen = result["seen"]
     for name, state in seen.items():
-        _require_same_bits(seen["untuned"], state, f"in the rollback's drill ({name})")
+        _require_same_bits(seen["untuned"], state, f"in the rollback test ({name})")
     require(seen["untuned"] != seen["first"] != seen["second"], "a stored tuning does not take effect")
     require(seen["back_to_first"] == seen["first"], "a rollback does not restore the tuning before")
     require(
         seen["back_to_untuned"] == seen["untuned"], "rolling every tuning back does not restore the defaults"
     )
-    require(not drill["touched"], "the model's files changed during a rollback")
+    require(not result["touched"], "the model's files changed during a rollback")
     return "two tunings took effect and were undone in turn; the model's files were not touched"
 
 
@@ -111,10 +125,8 @@ def _require_python_runs(candidate: Candidate, under: list[str]) -> None:
 
 
 def _require_same_bits(usual: Record, seen: Record, where: str) -> None:
-    require(
-        seen["digest"] == usual["digest"],
-        f"the model's logits are {seen['digest']} {where}, not {usual['digest']}",
-    )
+    for name in DIGESTS:
+        require(seen[name] == usual[name], f"the model's logits are {seen[name]} {where}, not {usual[name]}")
 
 
 def _require_off(usual: Record, seen: Record, switch: str, names: list[str]) -> None:

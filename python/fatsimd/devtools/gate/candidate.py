@@ -1,4 +1,4 @@
-"""The build on trial. It only ever runs in child processes, so that a crash is a verdict like any other."""
+"""The build to judge. It runs only in child processes, so that a crash is a verdict like any other."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from typing import Any
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Unjudged
 
-_PATIENCE = 1800  # seconds, for one child
+_TIMEOUT = 1800  # seconds, for one child
 _WINDOWS_CRASHES = {0xC000001D: "an illegal instruction", 0xC0000005: "an access violation"}
 
 
@@ -23,43 +23,46 @@ class Candidate:
     model: str | None
     quant: str | None
     scratch: Path  # the children's caches, so that no gate touches the user's
-    _answers: dict[str, Any] = field(default_factory=dict)
+    _results: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def info(self) -> Record:
         return self.command("info")
 
     def command(self, *words: str, under: Sequence[str] = (), **variables: str) -> Record:
-        """What `fatsimd WORDS --json` prints. A variable ISA is FATSIMD_ISA; the user's own are left out."""
-        return self._ask(
+        """What `fatsimd WORDS --json` prints. The variable ISA sets FATSIMD_ISA, and so on."""
+        return self._run_json(
             " ".join([*under, "fatsimd", words[0]]), ["fatsimd", *words, "--json"], under, variables
         )
 
-    def witness(self, task: str = "observe", **variables: str) -> Record:
-        """What a function of witness.py returns. Gates share the answer to one question."""
-        question = json.dumps([task, variables], sort_keys=True)
-        if question not in self._answers:
-            words = ["fatsimd.devtools.gate.witness", task, json.dumps([self.model, self.quant])]
-            self._answers[question] = self._ask("the model", words, (), variables)
-        answer: Record = self._answers[question]
-        return answer
+    def probe(self, task: str = "observe", **variables: str) -> Record:
+        """What a function of probe.py returns. Each task runs once for each set of variables."""
+        key = json.dumps([task, variables], sort_keys=True)
+        if key not in self._results:
+            words = ["fatsimd.devtools.gate.probe", task, json.dumps([self.model, self.quant])]
+            self._results[key] = self._run_json("the model", words, (), variables)
+        result: Record = self._results[key]
+        return result
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
+        """Without the user's own FATSIMD_ variables."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith("FATSIMD_")}
         chosen = {"CACHE": str(self.scratch), **variables}
         return kept | {f"FATSIMD_{name}": value for name, value in chosen.items()}
 
-    def _ask(self, what: str, words: list[str], under: Sequence[str], variables: Mapping[str, str]) -> Record:
+    def _run_json(
+        self, what: str, words: list[str], under: Sequence[str], variables: Mapping[str, str]
+    ) -> Record:
         what += "".join(f" with FATSIMD_{name}={value[:60]}" for name, value in variables.items())
         done = run(what, [*under, sys.executable, "-m", *words], self.environment(variables))
         try:
-            answer: Record = json.loads(done.stdout)
+            result: Record = json.loads(done.stdout)
         except ValueError:
-            last_words = "".join(done.stderr.strip().splitlines()[-1:]).removeprefix("fatsimd: ")
-            # The witness says when it could not begin. Once it has a model, every error counts.
+            last_line = "".join(done.stderr.strip().splitlines()[-1:]).removeprefix("fatsimd: ")
+            # A probe exits with CANNOT_JUDGE if it has no model. Any later error counts against the build.
             error = Failed if words[0] != "fatsimd" and done.returncode != CANNOT_JUDGE else Unjudged
-            raise error(f"{what} gave no result: {last_words or f'status {done.returncode}'}") from None
-        return answer
+            raise error(f"{what} gave no result: {last_line or f'status {done.returncode}'}") from None
+        return result
 
 
 def run(
@@ -75,11 +78,11 @@ def run(
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=_PATIENCE,
+            timeout=_TIMEOUT,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        raise Unjudged(f"{what} did not end within {_PATIENCE} s") from None
+        raise Unjudged(f"{what} did not end within {_TIMEOUT} s") from None
     if done.returncode in _WINDOWS_CRASHES:
         raise Failed(f"{what} died of {_WINDOWS_CRASHES[done.returncode]}")
     if done.returncode < 0:

@@ -20,7 +20,7 @@ GATES = ("correctness", "instructions", "switches", "rollback", "performance", "
 
 
 @dataclass(frozen=True)
-class Options:
+class GateConfig:
     folder: Path  # of the state
     source: Path = Path()
     model: str | None = None
@@ -32,7 +32,9 @@ class Options:
     waiver: performance.Waiver | None = None
 
 
-def judge(options: Options, announce: Callable[[str, Verdict], None] = lambda gate, verdict: None) -> Record:
+def judge(
+    config: GateConfig, announce: Callable[[str, Verdict], None] = lambda gate, verdict: None
+) -> Record:
     """Every gate runs, whatever the others said, so that one run shows all that is wrong."""
     run: Record = {
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
@@ -40,16 +42,16 @@ def judge(options: Options, announce: Callable[[str, Verdict], None] = lambda ga
         "gates": {},
         "flags": [],
     }
-    with _candidate(options) as candidate:
+    with _candidate(config) as candidate:
         checks: dict[str, Callable[[], str | Verdict]] = {
-            "correctness": lambda: behaviour.correctness(candidate, _baseline_if_any(candidate, options)),
+            "correctness": lambda: behaviour.correctness(candidate, _baseline_if_any(candidate, config)),
             "instructions": lambda: behaviour.instructions(candidate),
             "switches": lambda: behaviour.switches(candidate),
             "rollback": lambda: behaviour.rollback(candidate),
-            "performance": lambda: _performance(candidate, options, run),
-            "memory": lambda: memory(candidate, options.source, options.folder),
+            "performance": lambda: _performance(candidate, config, run),
+            "memory": lambda: memory(candidate, config.source, config.folder),
         }
-        for gate in (gate for gate in GATES if gate in options.gates):
+        for gate in (gate for gate in GATES if gate in config.gates):
             verdict = _verdict(checks[gate])
             run["gates"][gate] = verdict._asdict()
             announce(gate, verdict)
@@ -58,40 +60,38 @@ def judge(options: Options, announce: Callable[[str, Verdict], None] = lambda ga
     statuses = {verdict["status"] for verdict in run["gates"].values()}
     run["exit"] = 1 if "failed" in statuses else CANNOT_JUDGE if "unjudged" in statuses else 0
     run["release"] = not run["exit"] and len(run["gates"]) == len(GATES)
-    state.remember(options.folder, run)
+    state.remember(config.folder, run)
     return {"schema": state.SCHEMA, **run}
 
 
-def record_baseline(options: Options) -> Record:
-    """Of a build that is correct in itself. A waiver was for the old baseline, and ends with it."""
-    with _candidate(options) as candidate:
+def record_baseline(config: GateConfig) -> Record:
+    """The build must first pass the correctness gate. Any waiver was for the old baseline, and is removed."""
+    with _candidate(config) as candidate:
         behaviour.correctness(candidate, None)
         baseline = {
-            "key": _key(candidate, options),
+            "key": _key(candidate, config),
             "date": state.today().isoformat(),
             "build": candidate.info["build"],
-            "digest": candidate.witness()["digest"],
-            "speeds": performance.measure_speeds(
-                candidate, _threads(candidate, options), options.repetitions
-            ),
+            **{name: candidate.probe()[name] for name in behaviour.DIGESTS},
+            "speeds": performance.measure_speeds(candidate, _threads(candidate, config), config.repetitions),
         }
-    state.write(options.folder, f"baselines/{baseline['key']}", baseline)
-    state.remove(options.folder, f"waivers/{baseline['key']}")
+    state.write(config.folder, f"baselines/{baseline['key']}", baseline)
+    state.remove(config.folder, f"waivers/{baseline['key']}")
     return {"schema": state.SCHEMA, **baseline}
 
 
 @contextlib.contextmanager
-def _candidate(options: Options) -> Iterator[Candidate]:
-    if not options.gates or not set(options.gates) <= set(GATES):
-        raise ArgumentError(f"--only is {','.join(options.gates)!r}; the gates are {', '.join(GATES)}")
-    if options.waiver and "performance" not in options.gates:
+def _candidate(config: GateConfig) -> Iterator[Candidate]:
+    if not config.gates or not set(config.gates) <= set(GATES):
+        raise ArgumentError(f"--only is {','.join(config.gates)!r}; the gates are {', '.join(GATES)}")
+    if config.waiver and "performance" not in config.gates:
         raise ArgumentError("only the performance gate can be waived")
-    real("--threshold", options.threshold, 0.1, 50)
-    whole("--repetitions", options.repetitions, 1)
-    thread_count(options.threads)
-    options.folder.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
+    real("--threshold", config.threshold, 0.1, 50)
+    whole("--repetitions", config.repetitions, 1)
+    thread_count(config.threads)
+    config.folder.mkdir(parents=True, exist_ok=True)  # fails before the work, not after it
     with tempfile.TemporaryDirectory(prefix="fatsimd-gate-") as scratch:
-        yield Candidate(options.model, options.quant, Path(scratch))
+        yield Candidate(config.model, config.quant, Path(scratch))
 
 
 def _verdict(check: Callable[[], str | Verdict]) -> Verdict:
@@ -104,33 +104,36 @@ def _verdict(check: Callable[[], str | Verdict]) -> Verdict:
     return outcome if isinstance(outcome, Verdict) else Verdict("passed", outcome)
 
 
-def _threads(candidate: Candidate, options: Options) -> int:
-    return options.threads or int(candidate.info["threads"])
+def _threads(candidate: Candidate, config: GateConfig) -> int:
+    return config.threads or int(candidate.info["threads"])
 
 
-def _key(candidate: Candidate, options: Options) -> str:
-    return performance.case_key(candidate, _threads(candidate, options))
+def _key(candidate: Candidate, config: GateConfig) -> str:
+    return performance.case_key(candidate, _threads(candidate, config))
 
 
-def _baseline_if_any(candidate: Candidate, options: Options) -> Record | None:
+def _baseline_if_any(candidate: Candidate, config: GateConfig) -> Record | None:
     """A missing model must not keep a wrong kernel from being found."""
     with contextlib.suppress(Unjudged):
-        return performance.read_baseline(options.folder, _key(candidate, options))
+        return performance.read_baseline(config.folder, _key(candidate, config))
     return None
 
 
-def _performance(candidate: Candidate, options: Options, run: Record) -> Verdict:
-    key = _key(candidate, options)
-    if not (baseline := performance.read_baseline(options.folder, key)):
+def _performance(candidate: Candidate, config: GateConfig, run: Record) -> Verdict:
+    key = _key(candidate, config)
+    if not (baseline := performance.read_baseline(config.folder, key)):
         raise Unjudged(
             "there is no sound baseline for this machine, model and thread count; install a build that you "
             "trust, and run the same command with --record-baseline"
         )
-    if options.waiver:
-        performance.grant(options.folder, key, options.waiver)
-    speeds = performance.measure_speeds(candidate, _threads(candidate, options), options.repetitions)
-    earlier = [each.get("speeds") for each in state.history(options.folder) if each.get("key") == key]
+    if config.waiver:
+        performance.grant(config.folder, key, config.waiver)
+    speeds = performance.measure_speeds(candidate, _threads(candidate, config), config.repetitions)
+    earlier = [each.get("speeds") for each in state.history(config.folder) if each.get("key") == key]
     references = {"the baseline": baseline["speeds"], "in the run before": earlier[-1] if earlier else None}
     run.update(key=key, speeds=speeds, flags=performance.drops(speeds, references))
-    verdict = performance.compare(speeds, baseline["speeds"], options.threshold / 100)
-    return performance.with_waiver(verdict, options.folder, key)
+    verdict = performance.compare(speeds, baseline["speeds"], config.threshold / 100)
+    if behaviour.predates_scheduler(baseline):
+        note = "the baseline timed bare forward passes, and this build also its scheduler and sampling"
+        verdict = Verdict(verdict.status, f"{verdict.detail} ({note})")
+    return performance.with_waiver(verdict, config.folder, key)

@@ -10,7 +10,7 @@ from fatsimd.devtools.gate.candidate import Candidate, run
 from fatsimd.devtools.gate.verdict import Failed, Unjudged
 
 TESTS = "tests/libsimd/test_c_programs.py"
-# Others may not apply to a CPU. Without these a sanitizer has not seen the kernels, or the pool.
+# Other tests may be skipped on some CPUs. Without these, no sanitizer has seen the kernels or the pool.
 _ESSENTIAL = ("asan-test_verify", "tsan-test_pool")
 
 
@@ -28,7 +28,7 @@ def memory(candidate: Candidate, source: Path, folder: Path) -> str:
         raise Unjudged(f"no sanitizer run is recorded for {commit[:12]}; give its checkout with --source")
     _require_commit(source, commit)
     passed = _run_tests(candidate, source)
-    _require_commit(source, commit)  # they take minutes
+    _require_commit(source, commit)  # again, since the tests take minutes
     state.write(folder, name, {"commit": commit, "passed": passed, "date": state.today().isoformat()})
     return f"{passed} tests passed under AddressSanitizer, UndefinedBehaviorSanitizer and ThreadSanitizer"
 

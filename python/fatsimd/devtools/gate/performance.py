@@ -21,7 +21,7 @@ from fatsimd.devtools.gate.verdict import Unjudged, Verdict
 CONFIDENCE = 0.95
 FLAGGED_DROP = 0.10
 LONGEST_WAIVER = datetime.timedelta(days=30)
-PROCESSES = 3  # where a process's memory lands moves all its samples, so they come from several
+PROCESSES = 3  # the placement of a process's memory shifts all its samples, so they come from several
 _WORK = ("--prompt", "256", "--generate", "32")
 
 Speeds = Mapping[str, list[float]]  # tokens per second, by test
@@ -33,8 +33,8 @@ class Waiver(NamedTuple):
 
 
 def case_key(candidate: Candidate, threads: int) -> str:
-    """Without the instruction set: a build that has lost one is slower, not different."""
-    cpu, model = candidate.info["cpu"], candidate.witness()["model"]
+    """The instruction set is left out, so that a build which has lost one is judged, and found slower."""
+    cpu, model = candidate.info["cpu"], candidate.probe()["model"]
     if not model[0]:
         raise Unjudged("the model's files changed while they were read")
     facts = [cpu["architecture"], cpu["name"]["value"], cpu["allowed_cpus"], threads, model, _WORK]
@@ -89,7 +89,7 @@ def compare(speeds: Speeds, baseline: Speeds, threshold: float) -> Verdict:
 
 
 def drops(speeds: Speeds, earlier: Mapping[str, object]) -> list[str]:
-    """Flags on medians, whatever their significance, and whatever is waived."""
+    """A warning for each median that has dropped, even if that is not significant, or is waived."""
     flags = []
     for occasion, before in earlier.items():
         if not _are_speeds(before):

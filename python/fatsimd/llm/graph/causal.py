@@ -85,31 +85,3 @@ class CausalWorkspace(Workspace):
         run = super()._start(plan)
         run.bind_cache(self.cache)
         return run
-
-
-class Context(CausalWorkspace):  # TRANSITIONAL
-    def __init__(self, network: CausalNetwork, plan: Plan) -> None:
-        from array import array
-
-        super().__init__(network, plan, network.cache(1))
-        self.length = 0
-        self.last_logits = array("f", bytes(4 * network.vocabulary))
-        self.write_logits_to(self.last_logits)
-
-    def truncate(self, length: int) -> None:
-        self.cache.resize(0, length)
-        self.length = length
-
-    def step(self, token: int) -> None:
-        self._append((token,), 1)
-
-    def feed(self, ids: Sequence[int]) -> None:
-        for first in range(0, len(ids), self.batch):
-            self._append(ids[first : first + self.batch], int(first + self.batch >= len(ids)))
-
-    def _append(self, ids: Sequence[int], wanted: int) -> None:
-        rows, end = len(ids), self.length + len(ids)
-        self.cache.resize(0, end)
-        self.set_batch(ids, range(self.length, end), [0] * rows, range(rows - wanted, rows))
-        self.run.execute(rows)
-        self.length = end

@@ -1,0 +1,136 @@
+"""Runs a model in a child process of the gate, and prints what it observed. It judges nothing."""
+
+import functools
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+
+from fatsimd import _native
+from fatsimd._errors import Error
+from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.gate.verdict import CANNOT_JUDGE
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.options import Options
+from fatsimd.llm.generate.prompts import Prompt
+from fatsimd.llm.generate.sampler import Row, Sampler
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.load import load_engine
+from fatsimd.llm.tuning import tuner
+from fatsimd.llm.weights.identity import stamp
+from fatsimd.tuning.settings import SHAPES, Setting
+
+Reload = Callable[[], Engine]
+
+
+class _Recorded(Sequence):
+    """Keeps the logits of the last `scored` positions before the prompt's last, and of all after them."""
+
+    def __init__(self, engine: Engine, ids: list[int], scored: int, max_tokens: int, cached: bool = False):
+        options = Options(max_tokens, ignore_eos=True, speculate=False, cache_prompt=cached)
+        super().__init__(Prompt(ids), options, max_tokens, len(ids) - scored, engine.tokenizer, dict)
+        self.rows: list[bytes] = []
+
+    def advance(self, row: Row, sampler: Sampler) -> int:
+        self.rows.append(bytes(row))
+        return super().advance(row, sampler)
+
+
+def _run(engine: Engine) -> Record:
+    """Takes a few sequences through the scheduler, with few tokens, since the scalar reference runs them too.
+
+    Batching, the prefix cache and split attention each compute some logits that are also computed without
+    them. "paths" says for each whether it was reached, and whether the two results have the same bits.
+    """
+    page, scheduler = _native.constants().page_positions, engine.scheduler(2, 1)
+    ids = [index * 7919 % engine.network.vocabulary for index in range(page + 6)]
+    prompt = ids[: engine.network.context - 5]
+    short = _Recorded(engine, ids[:15], 3, 0)  # stored baselines hold its digest, so it must not change
+    alone, batched = (_Recorded(engine, ids[5:10], 0, 2) for _ in range(2))
+    # Its last tokens are on a second page of the KV cache, so attention is split when it decodes.
+    long = _Recorded(engine, prompt, 3, 5)
+    forked = _Recorded(engine, prompt, 3, 1, cached=True)  # it gets a slot while `long` is still running
+    for together in [short], [alone], [long, batched, forked]:
+        list(scheduler.run(together))
+    # The four tokens that `long` decoded, now as one batch, which is too large to be split.
+    unsplit = _Recorded(engine, long.ids, 4, 0, cached=True)
+    list(scheduler.run([unsplit]))
+
+    sequences = short, alone, batched, long, forked, unsplit
+    receipts = {sequence: sequence.result().receipt for sequence in sequences}
+    has_split = {
+        each for each in sequences if any(line["op"] == "join" for line in receipts[each]["kernels"])
+    }
+    paths = {
+        "batching": (batched.usage.batched_with > 0, batched.rows == alone.rows),
+        "the prefix cache": (forked.usage.cached_tokens > page, forked.rows == long.rows[:4]),
+        "split attention": (long in has_split and unsplit not in has_split, long.rows[4:] == unsplit.rows),
+    }
+    return {
+        "digest": _digest(short),
+        "scheduler_digest": _digest(*sequences),
+        "paths": {name: {"reached": reached, "same": same} for name, (reached, same) in paths.items()},
+        "threads": receipts[long]["threads"],
+        "kernels": sorted({line["effective"] for each in receipts.values() for line in each["kernels"]}),
+        "choices": engine.provenance["tuning"]["choices"],
+    }
+
+
+def _digest(*sequences: _Recorded) -> str:
+    return hashlib.sha256(b"".join(row for sequence in sequences for row in sequence.rows)).hexdigest()[:16]
+
+
+def observe(engine: Engine, _: Reload) -> Record:
+    return _run(engine) | {"model": [engine.identity.digest["digest"], engine.identity.facts["quant"]]}
+
+
+def switches(engine: Engine, _: Reload) -> Record:
+    """Switches each vector kernel that the model uses off and on again, under the loaded model."""
+    seen = {}
+    for kernel in _run(engine)["kernels"]:
+        if not kernel.endswith(".scalar"):
+            _native.switch(kernel, False)
+            seen[kernel] = _run(engine)
+            _native.switch(kernel, True)
+    return {"off": seen, "restored": _run(engine)}
+
+
+def tunings(engine: Engine, reload: Reload) -> Record:
+    """Stores two tunings that differ, and rolls them back."""
+    site = next(each.site for each in engine.network.graph.operations if each.name == "matmul")
+    seen: Record = {"untuned": _run(engine)}
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["FATSIMD_CACHE"] = folder  # other probes must not find these
+        os.environ["FATSIMD_TUNE"] = "off"  # which also skips the check at first use, and so its choices
+        seen["untuned_off"] = _run(reload())
+        del os.environ["FATSIMD_TUNE"]
+        for name, shape in zip(("first", "second"), SHAPES, strict=True):
+            tuner.adopt(engine, {shape: {site: Setting(isa="scalar")}})
+            seen[name] = _run(reload())
+        os.environ["FATSIMD_TUNE"] = "off"
+        seen["off"] = _run(reload())
+        del os.environ["FATSIMD_TUNE"]
+        for name in ("back_to_first", "back_to_untuned"):
+            tuner.rollback()
+            seen[name] = _run(reload())
+    return {
+        "seen": seen,
+        "touched": any(stamp(path) != was for path, was in engine.identity.stamps.items()),
+    }
+
+
+def main(task: str, arguments: str) -> int:
+    reload = functools.partial(load_engine, *json.loads(arguments))
+    try:
+        engine = reload()
+    except (Error, OSError, MemoryError) as error:
+        print(error, file=sys.stderr)
+        return CANNOT_JUDGE
+    print(json.dumps({"observe": observe, "switches": switches, "tunings": tunings}[task](engine, reload)))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
