@@ -15,9 +15,9 @@ import needs
 import plans
 import random_models
 from fatsimd.core.planner import constant
-from fatsimd.llm.architectures.blocks import Layer, Parts
+from fatsimd.llm.architectures.blocks import Layer, Module
 from fatsimd.llm.files.checkpoint import open_checkpoint
-from fatsimd.llm.graph.builder import Graph
+from fatsimd.llm.graph.causal import CausalGraph
 from fatsimd.llm.jobs.quantize import quantize_model
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.llm.weights.tensors import Weights
@@ -75,7 +75,7 @@ def wrapped(owner, name, wrapper):
 
 
 def skipped(name):
-    return Graph, name, lambda graph, x, *rest, **options: x
+    return CausalGraph, name, lambda graph, x, *rest, **options: x
 
 
 def zeroed(ending):
@@ -87,15 +87,17 @@ def zeroed(ending):
 
 
 def without_norm(unwanted):
-    def rmsnorm(original, parts, x, name):
-        normed = original(parts, x, name)
+    def rmsnorm(original, module, x, name):
+        normed = original(module, x, name)
         return x if name == unwanted else normed
 
-    return wrapped(Parts, "rmsnorm", rmsnorm)
+    return wrapped(Module, "rmsnorm", rmsnorm)
 
 
 def rotating(**changes):
-    return wrapped(Graph, "rotate", lambda original, graph, x, **given: original(graph, x, **given | changes))
+    return wrapped(
+        CausalGraph, "rotate", lambda original, graph, x, **given: original(graph, x, **given | changes)
+    )
 
 
 def norming_only(queries):
@@ -103,7 +105,7 @@ def norming_only(queries):
         part = x.split(4 * size, 2 * size)[not queries]
         original(graph, part, weight[part.start : part.start + part.width], size, epsilon)
 
-    return wrapped(Graph, "rmsnorm_heads", rmsnorm_heads)
+    return wrapped(CausalGraph, "rmsnorm_heads", rmsnorm_heads)
 
 
 def scaling(case, **changes):
@@ -119,7 +121,7 @@ GEMMA = WINDOWS | {
     ),
     "norm after attention": without_norm("post_attention_norm"),
     "norm after the FFN": without_norm("post_ffw_norm"),
-    "GELU": (Graph, "gelu_gate", Graph.silu_gate),
+    "GELU": (CausalGraph, "gelu_gate", CausalGraph.silu_gate),
     "logit cap": {"final_logit_softcapping": None},
     "full layers": wrapped(
         Layer, "attend", lambda original, layer, *rest: original(always_sliding(layer), *rest)
@@ -163,7 +165,7 @@ FAULTS = {
     | {
         "partial RoPE": {"partial_rotary_factor": 1.0},
         "gate before up": wrapped(
-            Graph, "silu_gate", lambda original, graph, gate, up: original(graph, up, gate)
+            CausalGraph, "silu_gate", lambda original, graph, gate, up: original(graph, up, gate)
         ),
     },
     "phi3_long": {
@@ -178,13 +180,13 @@ FAULTS = {
     }
     | {
         "positions": wrapped(
-            Graph,
+            CausalGraph,
             "embed",
             lambda original, graph, table, ids: original(
-                graph, table, graph.sequences if ids is graph.positions else ids
+                graph, table, graph.inputs[2] if ids is graph.positions else ids
             ),
         ),
-        "centring": (Graph, "layernorm", lambda graph, *rest: uncentred(graph, *rest)),
+        "centring": (CausalGraph, "layernorm", lambda graph, *rest: uncentred(graph, *rest)),
         "GELU": skipped("gelu"),
     },
 }
@@ -272,7 +274,7 @@ def test_smollm3_takes_its_layers_without_rope_from_a_gguf(tmp_path):
     llama = ggufs.write_llama(tmp_path / "llama.gguf")
     settings = {
         key.replace("llama.", "smollm3."): value
-        for key, value in open_checkpoint(llama).settings.items()
+        for key, value in open_checkpoint(llama).metadata.items()
         if key.startswith("llama.")
     }
     expected = fatsimd.load(llama).logits([1, 2, 3])
@@ -363,7 +365,7 @@ def test_the_same_bits(saved, tmp_path, case):
 
 @pytest.mark.parametrize("shape", ["vector", "tile"])
 def test_the_tuner_times_the_experts(saved, shape):
-    work = workload(fatsimd.load(saved("qwen3_moe").folder, "q8_0", context=64)._network, shape)
+    work = workload(fatsimd.load(saved("qwen3_moe").folder, "q8_0", context=64)._engine.network, shape)
     assert {"matmul.q8_0 384x64 3/12", "matmul.q8_0 768x32 3/12"} <= set(work.sites)
     for trial_of in work.sites.values():
         trials = trial_of(Setting()), trial_of(Setting("scalar"))

@@ -51,7 +51,7 @@ def test_a_folder(folder, encoding):
     save(folder / "model.safetensors")
     checkpoint = open_checkpoint(folder)
     assert (checkpoint.kind, checkpoint.architecture, checkpoint.location) == ("safetensors", "llama", folder)
-    assert checkpoint.settings == {"model_type": "llama", "é": 1}
+    assert checkpoint.metadata == {"model_type": "llama", "é": 1}
     assert checkpoint.files == (folder / "config.json", folder / "model.safetensors")
     assert contents(checkpoint.tensors) == EXPECTED
 
@@ -137,7 +137,7 @@ def test_a_gguf_under_any_name(tmp_path, name):
     checkpoint = open_checkpoint(str(ggufs.write_llama(path, tied=False)))
     assert (checkpoint.name, checkpoint.kind, checkpoint.architecture) == (str(path), "gguf", "llama")
     assert (checkpoint.files, checkpoint.location) == ((path,), path)
-    assert checkpoint.settings["llama.block_count"] == 2
+    assert checkpoint.metadata["llama.block_count"] == 2
     assert checkpoint.tensors["output.weight"].data() == ggufs.llama_weights()["token_embd.weight"].tobytes()
 
 

@@ -14,7 +14,7 @@ IDS = [1, 50, 260, 7]
 def split(folder, name="m", each=7, layers=2, **options):
     """Two layers have 20 tensors."""
     whole = open_checkpoint(ggufs.write_llama(folder / f"whole-{name}.gguf", layers=layers))
-    metadata = {key: value for key, value in whole.settings.items() if key != "general.architecture"}
+    metadata = {key: value for key, value in whole.metadata.items() if key != "general.architecture"}
     tensors = [(name, values, "f32") for name, values in ggufs.llama_weights(layers=layers).items()]
     ggufs.write(folder / f"{name}.gguf", metadata, tensors, split_max_tensors=each, **options)
     return sorted(folder.glob(f"{name}-*.gguf"))

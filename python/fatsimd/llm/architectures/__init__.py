@@ -1,33 +1,34 @@
-"""One file for each architecture: its settings and its forward pass. base.py and blocks.py have the rest."""
+"""One file for each architecture: its hyperparameters and its forward pass."""
 
 import importlib
-from typing import cast
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import Checkpoint
-from fatsimd.llm.files.hyperparameters import Settings
 
-# The module for each general.architecture of a GGUF, and for each model_type of a config.json.
-_EITHER = {name: name for name in ("llama", "smollm3", "qwen2", "qwen3", "gemma2", "gemma3", "phi3", "gpt2")}
-_MODULES = {
-    "gguf": _EITHER | {"qwen3moe": "qwen3_moe"},
-    "safetensors": _EITHER | {"mistral": "mistral", "qwen3_moe": "qwen3_moe", "gemma3_text": "gemma3"},
+# Each class, with its general.architecture in a GGUF, and its model_type in a config.json.
+_ARCHITECTURES = {
+    "llama.Llama": {"gguf": ["llama"], "safetensors": ["llama"]},
+    "mistral.Mistral": {"gguf": [], "safetensors": ["mistral"]},
+    "smollm3.SmolLM3": {"gguf": ["smollm3"], "safetensors": ["smollm3"]},
+    "qwen2.Qwen2": {"gguf": ["qwen2"], "safetensors": ["qwen2"]},
+    "qwen3.Qwen3": {"gguf": ["qwen3"], "safetensors": ["qwen3"]},
+    "qwen3_moe.Qwen3Moe": {"gguf": ["qwen3moe"], "safetensors": ["qwen3_moe"]},
+    "gemma2.Gemma2": {"gguf": ["gemma2"], "safetensors": ["gemma2"]},
+    "gemma3.Gemma3": {"gguf": ["gemma3"], "safetensors": ["gemma3", "gemma3_text"]},
+    "phi3.Phi3": {"gguf": ["phi3"], "safetensors": ["phi3"]},
+    "gpt2.Gpt2": {"gguf": ["gpt2"], "safetensors": ["gpt2"]},
 }
 
 
 def architecture_of(checkpoint: Checkpoint) -> Architecture:
-    name, modules = checkpoint.architecture, _MODULES[checkpoint.kind]
-    if name not in modules:
+    classes = {name: path for path, names in _ARCHITECTURES.items() for name in names[checkpoint.kind]}
+    if checkpoint.architecture not in classes:
         raise UnsupportedError(
-            f"{checkpoint.name}: the architecture {name!r:.60} is not supported; "
-            f"fatsimd runs {', '.join(modules)}"
+            f"{checkpoint.name}: the architecture {checkpoint.architecture!r:.60} is not supported; "
+            f"fatsimd runs {', '.join(classes)}"
         )
-    module = importlib.import_module(f"{__name__}.{modules[name]}")  # a start should not pay for them all
-    settings = Settings(checkpoint.name, checkpoint.settings, f"{name}." if checkpoint.kind == "gguf" else "")
-    if checkpoint.kind == "gguf":
-        architecture: Architecture = module.from_gguf(settings, checkpoint.tensors)
-        settings.check_all_read()
-        return architecture
-    settings.one_of("quantization_config", False)
-    return cast(Architecture, module.from_config(settings, checkpoint.tensors))
+    module, name = classes[checkpoint.architecture].split(".")
+    # Only this one is imported, so that start-up does not pay for them all.
+    found: type[Architecture] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return found.from_checkpoint(checkpoint)

@@ -1,20 +1,21 @@
-"""What the loader and the quantizer ask of an architecture, and the answers that most give."""
+"""What the loader and the quantizer ask of an architecture, with the defaults that suit most."""
 
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.core.planner import Value
-from fatsimd.llm.architectures.shape import Shape
-from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.graph.builder import Graph
-from fatsimd.llm.graph.rope import LONG
+from fatsimd.llm.architectures.hyperparameters import Hyperparameters
+from fatsimd.llm.architectures.rope import LONG
+from fatsimd.llm.architectures.shape import Shape, read_shape
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.files.gguf_writer import MetadataValue
+from fatsimd.llm.graph.causal import CausalGraph
 from fatsimd.llm.weights.tensors import Weights
 
-# From the words of GGUF's names to those of safetensors files.
+# A forward pass names tensors as GGUF does. This translates each word of such a name for a folder.
 STORED_NAMES = {
     "token_embd": "embed_tokens",
     "blk": "layers",
@@ -32,33 +33,72 @@ STORED_NAMES = {
     "output_norm": "norm",
     "output": "lm_head",
 }
+# The keys of config.json that switch on features, each with the values that we run. The first is the default.
+CONFIG_SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "attention_bias": (False,),
+    "mlp_bias": (False,),
+    "rope_interleaved": (False,),
+    "use_bidirectional_attention": (False,),
+    "per_layer_config": (False,),
+    "is_causal": (True,),
+}
+GGUF_SUPPORTED: dict[str, tuple[Any, ...]] = {"attention.causal": (True,)}
+SILU = {"hidden_act": ("silu",)}
 
 
-@dataclass(frozen=True)
 class Architecture(ABC):
-    """One model's checked settings, and what to do with them."""
+    """One model's checked hyperparameters. A subclass fills in the tables, reads its own hyperparameters in
+    `__init__`, and writes `forward`."""
 
-    gguf_name: ClassVar[str]
-    stored_names: ClassVar[Mapping[str, str]] = STORED_NAMES
-    gguf_scalings: ClassVar[tuple[str, ...]] = "default", "linear", "yarn"  # that llama.cpp applies to it
+    gguf_name: str
+    stored_names: Mapping[str, str] = STORED_NAMES
+    config_defaults: Mapping[str, Any] = {}  # of its class in transformers, which config.json may leave out
+    config_supported: Mapping[str, tuple[Any, ...]] = CONFIG_SUPPORTED | SILU
+    gguf_supported: Mapping[str, tuple[Any, ...]] = GGUF_SUPPORTED
+    gguf_rope_kinds: tuple[str, ...] = (
+        "default",
+        "linear",
+        "yarn",
+    )  # the scalings that llama.cpp applies to it
+    gguf_any_head_size = True  # otherwise llama.cpp assumes the width over the number of heads
 
-    shape: Shape
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> "Architecture":
+        prefix = f"{checkpoint.architecture}." if checkpoint.kind == "gguf" else ""
+        hp = Hyperparameters(checkpoint.name, checkpoint.metadata, checkpoint.tensors, prefix)
+        if not hp.is_gguf:
+            hp.one_of("quantization_config", False)
+            hp = cls.text_config(hp)
+            hp = hp.with_values(**{k: v for k, v in cls.config_defaults.items() if k not in hp.stored})
+        for key, values in (cls.gguf_supported if hp.is_gguf else cls.config_supported).items():
+            hp.one_of(key, *values)
+        architecture = cls(hp)
+        if hp.is_gguf:
+            hp.check_all_used()
+        return architecture
+
+    @classmethod
+    def text_config(cls, hp: Hyperparameters) -> Hyperparameters:
+        """The part of config.json that describes the language model."""
+        return hp
+
+    def __init__(self, hp: Hyperparameters) -> None:
+        self.from_gguf, self._gguf_values = hp.is_gguf, hp.gguf_values
+        self.shape = self.read_shape(hp)
+        self.layers, self.context = (
+            self.shape.layers,
+            self.shape.context,
+        )  # the context that it was trained for
+
+    def read_shape(self, hp: Hyperparameters) -> Shape:
+        return read_shape(hp)
 
     @abstractmethod
-    def forward(self, graph: Graph, weights: Weights) -> Value:
+    def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         """Writes the forward pass, and returns the logits."""
 
-    @property
-    def layers(self) -> int:
-        return self.shape.layers
-
-    @property
-    def context(self) -> int:
-        """The positions that it was trained for."""
-        return self.shape.context
-
     def notes(self, context: int) -> list[str]:
-        """What the results owe to the context that the model is loaded with."""
+        """How the results depend on the context that the model is loaded with."""
         if not (rope := self.shape.rope) or rope.kind != "longrope":
             return []
         which, side = ("long", "over") if rope.table_for(context) == LONG else ("short", "within")
@@ -69,27 +109,30 @@ class Architecture(ABC):
 
     def stored_name(self, name: str) -> str:
         """The name in safetensors files of the tensor that GGUF calls `name`."""
-        prefix = self.shape.head if name.startswith("output.") else self.shape.body
+        prefix = self.shape.head_prefix if name.startswith("output.") else self.shape.body_prefix
         return prefix + ".".join(self.stored_names.get(word, word) for word in name.split("."))
 
     # ---- For writing a folder as a GGUF file ----
 
-    def gguf_metadata(self, vocabulary: int) -> dict[str, Setting]:
+    def gguf_metadata(self, vocabulary: int) -> dict[str, MetadataValue]:
         """All but the tokenizer's."""
-        if (rope := self.shape.rope) and (rope.kind not in self.gguf_scalings or not rope.fits_gguf):
-            raise self.unwritable(f"this {rope.kind} scaling of RoPE")
-        if self.shape.windows and list(map(bool, self.shape.windows)) != self.gguf_sliding():
-            raise self.unwritable("a sliding window in these layers")
-        settings = self.shape.gguf_settings(vocabulary) | self.gguf_settings()
-        named = {f"{self.gguf_name}.{key}": value for key, value in settings.items()}
+        self.check_writable()
+        values = self.shape.gguf_values(vocabulary) | {k: v for k, v in self._gguf_values.items() if v}
+        named = {f"{self.gguf_name}.{key}": value for key, value in values.items()}
         return {"general.architecture": self.gguf_name, **named}
 
-    def gguf_settings(self) -> dict[str, Setting]:
-        """Those that its shape does not have. It refuses what llama.cpp would not take from the file."""
-        return {}
+    def check_writable(self) -> None:
+        """Refuses a model that llama.cpp would run wrongly from the file."""
+        shape = self.shape
+        if shape.rope and (shape.rope.kind not in self.gguf_rope_kinds or not shape.rope.fits_gguf):
+            raise self.unwritable(f"this {shape.rope.kind} scaling of RoPE")
+        if shape.windows and list(map(bool, shape.windows)) != self.gguf_sliding_layers():
+            raise self.unwritable("a sliding window in these layers")
+        if not self.gguf_any_head_size and shape.heads * shape.head_size != shape.width:
+            raise self.unwritable("a head_dim other than hidden_size over the heads")
 
-    def gguf_sliding(self) -> list[bool]:
-        """The layers that a GGUF's window is for."""
+    def gguf_sliding_layers(self) -> list[bool]:
+        """The layers to which a GGUF's window applies."""
         return []
 
     def gguf_notes(self) -> list[str]:
@@ -98,12 +141,12 @@ class Architecture(ABC):
         return [ignored] if 0 < window < self.context else []
 
     def gguf_vectors(self) -> "dict[str, array[float]]":
-        """The settings that GGUF keeps as tensors."""
+        """The hyperparameters that GGUF keeps as tensors."""
         tables = self.shape.rope.tables if self.shape.rope else {}
         return {name: array("f", table) for name, table in tables.items() if table}
 
     def gguf_row_order(self, name: str) -> Sequence[int]:
-        """GGUF's order for each group of that many rows of a matrix."""
+        """The permutation that GGUF applies to a matrix's rows, repeated for each group of its length."""
         return (0,)
 
     def unwritable(self, what: str) -> UnsupportedError:
@@ -111,7 +154,3 @@ class Architecture(ABC):
             f"{self.shape.model}: a {self.gguf_name} GGUF cannot hold {what}; "
             "run the folder itself with --quant"
         )
-
-    def require_usual_heads(self) -> None:
-        if self.shape.heads * self.shape.head_size != self.shape.width:
-            raise self.unwritable("a head_dim other than hidden_size over the heads")

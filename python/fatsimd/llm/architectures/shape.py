@@ -1,16 +1,28 @@
-"""The settings that every decoder has, from and to both kinds of file."""
+"""The hyperparameters that every decoder has."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fatsimd._errors import FileError
-from fatsimd.llm.files.gguf_writer import Setting
-from fatsimd.llm.files.hyperparameters import Settings
-from fatsimd.llm.graph.rope import Rope, config_rope, gguf_rope
+from fatsimd.llm.architectures.hyperparameters import Hyperparameters
+from fatsimd.llm.architectures.rope import Rope, config_rope, gguf_rope
+from fatsimd.llm.files.gguf_writer import MetadataValue
 
-RMS_EPSILON = "attention.layer_norm_rms_epsilon"
-# Keys of a GGUF that llama.cpp does not apply to these models, or that the tensors say again.
-_IDLE = "vocab_size", "rope.scaling.finetuned", "tensor_data_layout", "pooling_type", "use_parallel_residual"
+_RMS_EPSILON = "attention.layer_norm_rms_epsilon"
+# Each size's key in a GGUF and in config.json, in the order in which a GGUF is written.
+_KEYS = {
+    "layers": ("block_count", "num_hidden_layers"),
+    "context": ("context_length", "max_position_embeddings"),
+    "width": ("embedding_length", "hidden_size"),
+    "ffn": ("feed_forward_length", "intermediate_size"),
+    "vocabulary": ("vocab_size", "vocab_size"),
+    "heads": ("attention.head_count", "num_attention_heads"),
+    "kv_heads": ("attention.head_count_kv", "num_key_value_heads"),
+    "head_size": ("attention.key_length", "head_dim"),
+    "value_size": ("attention.value_length", "head_dim"),
+}
+# Keys of a GGUF that llama.cpp does not apply to these models, or that the tensors' shapes repeat.
+_UNUSED = "vocab_size rope.scaling.finetuned tensor_data_layout pooling_type use_parallel_residual"
 
 
 @dataclass(frozen=True)
@@ -25,10 +37,11 @@ class Shape:
     head_size: int
     epsilon: float
     rope: Rope | None
-    tied: bool
-    body: str = ""  # what the names of a folder's tensors start with, the head's aside
-    head: str = ""
-    windows: tuple[int, ...] = ()  # by layer, if any has one; 0: it sees all positions
+    tied: bool  # the head is the embedding
+    body_prefix: str = ""  # of the names of a folder's tensors, except for the head's
+    head_prefix: str = ""
+    epsilon_key: str = _RMS_EPSILON  # in a GGUF
+    windows: tuple[int, ...] = ()  # each layer's sliding window, or 0 for none; empty if no layer has one
 
     def __post_init__(self) -> None:
         rotated = self.rope.width if self.rope else 2
@@ -43,105 +56,63 @@ class Shape:
         windows = tuple(window if slides else 0 for slides in sliding or [True] * self.layers)
         return replace(self, windows=windows if any(windows) else ())
 
-    def gguf_settings(self, vocabulary: int) -> dict[str, Setting]:
-        settings: dict[str, Setting] = {
-            "block_count": self.layers,
-            "context_length": self.context,
-            "embedding_length": self.width,
-            "feed_forward_length": self.ffn,
-            "vocab_size": vocabulary,
-            "attention.head_count": self.heads,
-            "attention.head_count_kv": self.kv_heads,
-            "attention.key_length": self.head_size,
-            "attention.value_length": self.head_size,
-        }
+    def gguf_values(self, vocabulary: int) -> dict[str, MetadataValue]:
+        sizes = vars(self) | {"vocabulary": vocabulary, "value_size": self.head_size}
+        values = {key: sizes[name] for name, (key, _) in _KEYS.items()} | {self.epsilon_key: self.epsilon}
         if self.rope:
-            settings |= {RMS_EPSILON: self.epsilon, **self.rope.gguf_settings()}
+            values |= self.rope.gguf_values()
         if self.windows:
-            settings["attention.sliding_window"] = max(self.windows)
-        return settings
+            values["attention.sliding_window"] = max(self.windows)
+        return values
 
 
-def _stretched(context: int, rope: Rope | None) -> int:
-    """People switch YaRN on without raising the stated context."""
-    return (
-        max(context, int(min(rope.trained * rope.factor, 1 << 24)))
-        if rope and rope.kind == "yarn"
-        else context
-    )
-
-
-def gguf_shape(
-    settings: Settings, tensors: Collection[str], *, epsilon: str = RMS_EPSILON, rotary: bool = True
+def read_shape(
+    hp: Hyperparameters, *, rotary: bool = True, partial_rotary: bool = False, epsilon_key: str = _RMS_EPSILON
 ) -> Shape:
-    width, heads = settings.count("embedding_length"), settings.count("attention.head_count")
-    head_size, context = (
-        settings.head_size("attention.key_length", width // heads),
-        settings.count("context_length"),
-    )
-    settings.one_of("attention.value_length", head_size)
-    settings.one_of("attention.causal", True)
-    for key in _IDLE:
-        settings.get(key)
-    rope = gguf_rope(settings, tensors, head_size, context) if rotary else None
+    key = {name: gguf if hp.is_gguf else config for name, (gguf, config) in _KEYS.items()}
+    width, heads = hp.count(key["width"]), hp.count(key["heads"])
+    head_size = hp.head_size(key["head_size"], width // heads)
+    context = hp.count(key["context"], None if hp.is_gguf else 2048)
+    if hp.is_gguf:
+        hp.one_of(key["value_size"], head_size)
+        for unused in _UNUSED.split():
+            hp.get(unused)
+        rope = gguf_rope(hp, head_size, context) if rotary else None
+        epsilon, tied = hp.positive(epsilon_key), "output.weight" not in hp.tensors
+    else:
+        rope = config_rope(hp, head_size, context, partial=partial_rotary) if rotary else None
+        epsilon, tied = hp.positive("rms_norm_eps", 1e-6), hp.one_of("tie_word_embeddings", False, True)
+    if rope and rope.kind == "yarn":  # people switch YaRN on without raising the stated context
+        context = max(context, int(min(rope.trained * rope.factor, 1 << 24)))
     return Shape(
-        model=settings.model,
-        layers=settings.layers("block_count"),
-        context=_stretched(context, rope),
+        model=hp.model,
+        layers=hp.layer_count(key["layers"]),
+        context=context,
         width=width,
-        ffn=settings.count("feed_forward_length"),
+        ffn=hp.count(key["ffn"]),
         heads=heads,
-        kv_heads=settings.count("attention.head_count_kv", heads),
+        kv_heads=hp.count(key["kv_heads"], heads),
         head_size=head_size,
-        epsilon=settings.positive(epsilon),
+        epsilon=epsilon,
         rope=rope,
-        tied="output.weight" not in tensors,
+        tied=tied,
+        body_prefix=prefix_of(hp, "embed_tokens.weight", "model."),
+        head_prefix=prefix_of(hp, "lm_head.weight", ""),
+        epsilon_key=epsilon_key,
     )
 
 
-def config_shape(settings: Settings, tensors: Collection[str], *, partial_rotary: bool = False) -> Shape:
-    width, heads = settings.count("hidden_size"), settings.count("num_attention_heads")
-    head_size, context = (
-        settings.head_size("head_dim", width // heads),
-        settings.count("max_position_embeddings", 2048),
-    )
-    for feature in (
-        "attention_bias",
-        "mlp_bias",
-        "rope_interleaved",
-        "use_bidirectional_attention",
-        "per_layer_config",
-    ):
-        settings.one_of(feature, False)
-    settings.one_of("is_causal", True)
-    rope = config_rope(settings, head_size, context, partial=partial_rotary)
-    return Shape(
-        model=settings.model,
-        layers=settings.layers("num_hidden_layers"),
-        context=_stretched(context, rope),
-        width=width,
-        ffn=settings.count("intermediate_size"),
-        heads=heads,
-        kv_heads=settings.count("num_key_value_heads", heads),
-        head_size=head_size,
-        epsilon=settings.positive("rms_norm_eps", 1e-6),
-        rope=rope,
-        tied=settings.one_of("tie_word_embeddings", False, True),
-        body=prefix_of("embed_tokens.weight", tensors, "model."),
-        head=prefix_of("lm_head.weight", tensors, ""),
-    )
+def prefix_of(hp: Hyperparameters, name: str, usual: str) -> str:
+    """What precedes a tensor's name in a folder depends on the class of transformers that saved it."""
+    return next((stored.removesuffix(name) for stored in hp.tensors if stored.endswith(name)), usual)
 
 
-def prefix_of(name: str, tensors: Collection[str], usual: str) -> str:
-    """Which class of transformers saved the model decides what stands before a tensor's name."""
-    return next((stored.removesuffix(name) for stored in tensors if stored.endswith(name)), usual)
-
-
-def sliding_layers(settings: Settings, layers: int) -> list[bool]:
+def sliding_layers(hp: Hyperparameters, layers: int) -> list[bool]:
     """Empty for a config.json that is older than layer_types."""
-    kinds = settings.by_layer("layer_types", layers, "full_attention", "sliding_attention")
+    kinds = hp.by_layer("layer_types", layers, "full_attention", "sliding_attention")
     return [kind == "sliding_attention" for kind in kinds]
 
 
 def all_but_every(period: int, layers: int) -> list[bool]:
+    """False for the last layer of each period."""
     return [(layer + 1) % period != 0 for layer in range(layers)]

@@ -1,4 +1,4 @@
-"""A model as it is stored: its settings and its tensors, whichever kind of file holds them."""
+"""A model as it is stored: its metadata and its tensors, whichever kind of file holds them."""
 
 import os
 from collections.abc import Mapping
@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fatsimd._errors import FileError, UnsupportedError
-from fatsimd.llm.files.hub import OPTIONAL, REQUIRED, Located, locate
+from fatsimd.llm.files.hub import OPTIONAL, REQUIRED, Location, locate
 from fatsimd.llm.files.safetensors import read_safetensors
-from fatsimd.llm.files.shards import read_model
+from fatsimd.llm.files.shards import read_gguf_model
 from fatsimd.llm.files.source import read_json
 from fatsimd.llm.files.tensor import Tensor
 
-# GGUF files that lie beside a model, by their type or architecture.
+# GGUF files that are published with a model but are not one, by their type or architecture.
 _COMPANIONS = {
     "adapter": "a LoRA adapter",
     "imatrix": "an importance matrix",
@@ -26,23 +26,25 @@ class Checkpoint:
     name: str  # as the user gave it, for messages
     kind: Literal["gguf", "safetensors"]
     architecture: str
-    settings: Mapping[str, Any] = field(repr=False)  # the GGUF metadata or config.json, as stored
+    metadata: Mapping[str, Any] = field(repr=False)  # a GGUF's, or the contents of config.json
     tensors: dict[str, Tensor] = field(repr=False)  # under their stored names
     files: tuple[Path, ...]  # all that define the model, the tokenizer's too, in a fixed order
     location: Path  # the folder or the first file; absolute like `files`, since both are read again later
-    reference: str  # opens the same files from any working folder, and a repository's on any machine
+    reference: str  # an absolute path, or a repository pinned to its commit; opens the same files again
     revision: str | None  # a repository's commit
+
+    settings = property(lambda self: self.metadata)  # TRANSITIONAL
 
 
 def open_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:
     """Opens a GGUF file, a Hugging Face folder, or a repository by its name. No weights are read yet."""
-    located = locate(model)
-    return (_open_folder if located.path.is_dir() else _open_gguf)(os.fspath(model), located)
+    location = locate(model)
+    return (_open_folder if location.path.is_dir() else _open_gguf)(os.fspath(model), location)
 
 
-def _open_gguf(name: str, located: Located) -> Checkpoint:
-    path, reference, revision = located
-    gguf = read_model(path)
+def _open_gguf(name: str, location: Location) -> Checkpoint:
+    path, reference, revision = location
+    gguf = read_gguf_model(path)
     for key in ("general.type", "general.architecture"):
         if companion := _COMPANIONS.get(str(gguf.metadata.get(key))):
             raise UnsupportedError(f"{name}: is {companion}, not a language model; give the model's own file")
@@ -55,8 +57,8 @@ def _open_gguf(name: str, located: Located) -> Checkpoint:
     )
 
 
-def _open_folder(name: str, located: Located) -> Checkpoint:
-    folder, reference, revision = located
+def _open_folder(name: str, location: Location) -> Checkpoint:
+    folder, reference, revision = location
     if not os.access(folder, os.R_OK | os.X_OK):
         raise FileError(f"{name}: the directory cannot be read; check its permissions")
     if not (folder / "config.json").exists():
@@ -74,8 +76,8 @@ def _open_folder(name: str, located: Located) -> Checkpoint:
     )
 
 
-def _architecture(path: Path, settings: Mapping[str, Any], key: str) -> str:
-    architecture = settings.get(key)
+def _architecture(path: Path, metadata: Mapping[str, Any], key: str) -> str:
+    architecture = metadata.get(key)
     if not isinstance(architecture, str) or not architecture:
         raise FileError(f"{path}: has no {key}, so the architecture is unknown; convert the model again")
     return architecture

@@ -1,6 +1,6 @@
 """Reads GGUF, versions 2 and 3: a header, metadata, a table of tensors, then their aligned data.
 
-No count in the file is trusted: each is held to the bytes that remain before anything is allocated.
+No count in the file is trusted: each is checked against the bytes that remain before anything is allocated.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from fatsimd._errors import UnsupportedError
-from fatsimd.llm.files.source import damaged, foreign, map_file, truncated
+from fatsimd.llm.files.source import damaged, map_file, truncated, wrong_format
 from fatsimd.llm.files.tensor import Tensor, check_extents
 
 # GGML's type number: name, elements in a block, bytes in a block.
@@ -62,16 +62,16 @@ STRING, ARRAY = 8, 9
 _MAX_NESTING = 8
 _MAX_DIMENSIONS = 4
 _MAX_ENTRIES = 1 << 18  # of keys, tensors or inner arrays; the largest models have a few thousand
-_RUN = 1024  # strings that are decoded together
+_CHUNK = 1024  # strings that are decoded together
 _length_at = struct.Struct("<Q").unpack_from
 
-Thunk = Callable[[], Any]
+LazyValue = Callable[[], Any]
 
 
 class Metadata(Mapping[str, Any]):
     """A file's keys and values. An array becomes a list when it is looked up, and is not kept."""
 
-    def __init__(self, values: dict[str, Thunk], contents: mmap.mmap, extents: dict[str, slice]) -> None:
+    def __init__(self, values: dict[str, LazyValue], contents: mmap.mmap, extents: dict[str, slice]) -> None:
         self._values, self._contents, self._extents = values, contents, extents
 
     def encoded(self, key: str) -> bytes:
@@ -100,7 +100,7 @@ class Gguf:
     path: Path
     metadata: Metadata
     tensors: dict[str, Tensor]
-    has_another: bool  # a second GGUF file follows the last tensor
+    is_concatenated: bool  # a second GGUF file follows the last tensor
 
 
 @dataclass
@@ -110,12 +110,13 @@ class _Cursor:
     at: int = 0
     part: str = "the header"  # what is being read, for messages
 
-    def need(self, size: int) -> None:
+    def require(self, size: int) -> None:
         if self.at + size > len(self.contents):
             raise truncated(self.path, self.part, self.at + size, len(self.contents))
 
     def skip(self, size: int) -> int:
-        self.need(size)
+        """Returns where the skipped bytes begin."""
+        self.require(size)
         self.at += size
         return self.at - size
 
@@ -129,7 +130,7 @@ class _Cursor:
     def entries(self, count: int, least_size: int) -> range:
         if count > _MAX_ENTRIES:
             raise damaged(self.path, f"{self.part} claims {count:,} entries")
-        self.need(count * least_size)
+        self.require(count * least_size)
         return range(count)
 
 
@@ -144,13 +145,13 @@ def read_gguf(path: str | os.PathLike[str]) -> Gguf:
         raise damaged(path, f"general.alignment is {alignment!r:.40}, not a power of two")
     tensors = _read_tensors(cursor, tensor_count, alignment)
     end = max((tensor.offset + tensor.nbytes for tensor in tensors.values()), default=cursor.at)
-    has_another = any(cursor.contents[at : at + 4] == b"GGUF" for at in (end, end + -end % alignment))
-    return Gguf(path, metadata, tensors, has_another)
+    is_concatenated = any(cursor.contents[at : at + 4] == b"GGUF" for at in (end, end + -end % alignment))
+    return Gguf(path, metadata, tensors, is_concatenated)
 
 
 def _check_version(cursor: _Cursor) -> None:
     if not b"GGUF".startswith(cursor.contents[:4]):
-        raise foreign(cursor.path, cursor.contents, "a GGUF file")
+        raise wrong_format(cursor.path, cursor.contents, "a GGUF file")
     cursor.skip(4)
     version = cursor.number("I")
     if version in (1 << 24, 2 << 24, 3 << 24):
@@ -165,10 +166,10 @@ def _check_version(cursor: _Cursor) -> None:
 
 
 def _read_metadata(cursor: _Cursor, count: int) -> Metadata:
-    values: dict[str, Thunk] = {}
+    values: dict[str, LazyValue] = {}
     extents: dict[str, slice] = {}
     cursor.part = "the metadata"
-    for _ in cursor.entries(count, 13):
+    for _ in cursor.entries(count, least_size=13):
         cursor.part = "the metadata"
         key = cursor.string()
         cursor.part = f"metadata key {key!r:.100}"
@@ -180,7 +181,7 @@ def _read_metadata(cursor: _Cursor, count: int) -> Metadata:
     return Metadata(values, cursor.contents, extents)
 
 
-def _read_value(cursor: _Cursor, kind: int) -> Thunk:
+def _read_value(cursor: _Cursor, kind: int) -> LazyValue:
     if kind == ARRAY:
         return _read_array(cursor, 1)
     if kind != STRING and kind not in NUMBERS:
@@ -189,7 +190,7 @@ def _read_value(cursor: _Cursor, kind: int) -> Thunk:
     return lambda: value
 
 
-def _read_array(cursor: _Cursor, depth: int) -> Thunk:
+def _read_array(cursor: _Cursor, depth: int) -> LazyValue:
     kind, count = cursor.number("I"), cursor.number("Q")
     # The bytes are copied: a vocabulary is decoded at first use, when the file may have been overwritten.
     contents, start = cursor.contents, cursor.at
@@ -198,14 +199,14 @@ def _read_array(cursor: _Cursor, depth: int) -> Thunk:
         raw = contents[start : cursor.at]
         return lambda: list(struct.unpack(f"<{count}{NUMBERS[kind]}", raw))
     if kind == STRING:
-        cursor.need(8 * count)
-        runs = [_take_strings(cursor, min(_RUN, count - first)) for first in range(0, count, _RUN)]
-        return lambda: list(chain.from_iterable(starmap(_decode_strings, runs)))
+        cursor.require(8 * count)
+        chunks = [_take_strings(cursor, min(_CHUNK, count - first)) for first in range(0, count, _CHUNK)]
+        return lambda: list(chain.from_iterable(starmap(_decode_strings, chunks)))
     if kind != ARRAY:
         raise damaged(cursor.path, f"{cursor.part} is an array of the unknown type {kind}")
     if depth == _MAX_NESTING:
         raise damaged(cursor.path, f"{cursor.part} nests arrays more than {_MAX_NESTING} deep")
-    inner = [_read_array(cursor, depth + 1) for _ in cursor.entries(count, 12)]
+    inner = [_read_array(cursor, depth + 1) for _ in cursor.entries(count, least_size=12)]
     return lambda: [array() for array in inner]
 
 
@@ -216,13 +217,14 @@ def _take_strings(cursor: _Cursor, count: int) -> tuple[bytes, int]:
         for _ in range(count):
             at += length_at(contents, at)[0] + 8
     except (struct.error, OverflowError):
-        at += 8
+        at += 8  # past the end of the file, which `skip` reports
     return contents[cursor.skip(at - cursor.at) : at], count
 
 
 def _decode_strings(raw: bytes, count: int) -> list[str]:
-    # A length under 128 is an ASCII character and seven zeros. If there are no other zeros, cut at those.
-    # A longer string that begins with a zero could pass for a short one, but its piece is long too.
+    # The fast path: the 64-bit length of a short string is one ASCII byte and seven zeros. If there are no
+    # other zeros, splitting at those leaves each string followed by one byte, of the next length. A string of
+    # 128 bytes or more that begins with a zero could imitate that, so long pieces take the slow path.
     with contextlib.suppress(UnicodeDecodeError):
         pieces = (raw[8:] + b"?").decode().split("\0" * 7)
         if len(pieces) == count and raw.count(0) == 7 * count and max(map(len, pieces)) < 64:
@@ -237,7 +239,7 @@ def _decode_strings(raw: bytes, count: int) -> list[str]:
 
 def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> dict[str, Tensor]:
     cursor.part = "the tensor table"
-    table = [_read_entry(cursor, alignment) for _ in cursor.entries(count, 24)]
+    table = [_read_tensor_info(cursor, alignment) for _ in cursor.entries(count, least_size=24)]
     base = cursor.at + -cursor.at % alignment
     tensors: dict[str, Tensor] = {}
     for name, format, shape, nbytes, offset in table:
@@ -248,7 +250,7 @@ def _read_tensors(cursor: _Cursor, count: int, alignment: int) -> dict[str, Tens
     return tensors
 
 
-def _read_entry(cursor: _Cursor, alignment: int) -> tuple[str, str, tuple[int, ...], int, int]:
+def _read_tensor_info(cursor: _Cursor, alignment: int) -> tuple[str, str, tuple[int, ...], int, int]:
     name, rank = cursor.string(), cursor.number("I")
     if len(name) > 256 or not name.isprintable():
         raise damaged(cursor.path, f"a tensor is named {name!r:.60}")

@@ -36,25 +36,26 @@ OPTIONAL = (
 )
 
 _WORD = r"\w[\w.-]*"
+# owner/name, then @revision and :QUANT in either order.
 _NAME = rf"(?a)({_WORD}/{_WORD})(?:@({_WORD}))?(?::([^@:]+)(?(2)|(?:@({_WORD}))?))?"
 _LISTING_SCHEMA = 1
-_FILE = r"(?i)([a-z]:)?[^:]*\.(gguf|safetensors|bin|json)(:.*)?"  # a drive, and a QUANT by mistake
+_FILE = r"(?i)([a-z]:)?[^:]*\.(gguf|safetensors|bin|json)(:.*)?"  # perhaps with a drive, or a stray :QUANT
 
 
-class Located(NamedTuple):
+class Location(NamedTuple):
     path: Path
-    reference: str  # names the same files from any working folder, and a repository's on any machine
+    reference: str  # an absolute path, or a repository pinned to its commit
     revision: str | None = None  # a repository's commit
 
 
-def locate(model: str | os.PathLike[str], *, weights: bool = True) -> Located:
-    """The file or folder of a path, or of `owner/name[@revision][:QUANT]`, which only a str can be."""
+def locate(model: str | os.PathLike[str], *, weights: bool = True) -> Location:
+    """`model` is a path or `owner/name[@revision][:QUANT]`. A PathLike is never taken for a repository."""
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
         raise ArgumentError(f"the model is {model!r:.60}; give a GGUF file, a folder or a repository's name")
     path = Path(os.path.expanduser(model))  # noqa: PTH111 - Path.expanduser raises on an unknown user
     try:
         path.stat()
-        return Located(path, str(path.absolute()))
+        return Location(path, str(path.absolute()))
     except (FileNotFoundError, NotADirectoryError, ValueError):
         pass
     except OSError as error:
@@ -69,18 +70,18 @@ def locate(model: str | os.PathLike[str], *, weights: bool = True) -> Located:
         raise FileError(f"{missing}; check the path, or name a Hugging Face repository as owner/name")
     repository, revision, quant = match[1], match[2] or match[4] or "main", match[3]
     if quant:
-        snapshot, file = _gguf(repository, revision, quant, weights)
-        return Located(snapshot / file, f"{repository}@{snapshot.name}:{quant}", snapshot.name)
+        snapshot, file = _gguf_snapshot(repository, revision, quant, weights)
+        return Location(snapshot / file, f"{repository}@{snapshot.name}:{quant}", snapshot.name)
     if model == repository and path.parent.is_dir() and not _snapshot(repository, revision):
         raise FileError(f"{missing} in {path.parent}/; to download a repository, run from another folder")
-    snapshot = _folder(repository, revision, weights)
-    return Located(snapshot, f"{repository}@{snapshot.name}", snapshot.name)
+    snapshot = _folder_snapshot(repository, revision, weights)
+    return Location(snapshot, f"{repository}@{snapshot.name}", snapshot.name)
 
 
-def _gguf(repository: str, revision: str, quant: str, weights: bool) -> tuple[Path, str]:
+def _gguf_snapshot(repository: str, revision: str, quant: str, weights: bool) -> tuple[Path, str]:
     """The snapshot, and the name of the model's first file in it."""
 
-    def first_of_whole(snapshot: Path, listed: list[str]) -> str | None:
+    def first_file_if_complete(snapshot: Path, listed: list[str]) -> str | None:
         with contextlib.suppress(FileError):
             files = choose(repository, quant, listed)[: None if weights else 1]
             if all((snapshot / file).exists() for file in files):
@@ -88,36 +89,36 @@ def _gguf(repository: str, revision: str, quant: str, weights: bool) -> tuple[Pa
         return None
 
     current = _snapshot(repository, revision)
-    if current and (file := first_of_whole(current, _listing(current))):
+    if current and (file := first_file_if_complete(current, _listing(current))):
         return current, file
     try:
         return _download_gguf(repository, revision, quant, weights)
     except _UnreachableError:
         # Downloading another QUANT later moves the branch, and leaves this one in an older snapshot.
         for snapshot in filter(None, [current, *(_snapshots(repository) if revision == "main" else ())]):
-            if file := first_of_whole(snapshot, _listing(snapshot) or _stored(snapshot)):
+            if file := first_file_if_complete(snapshot, _listing(snapshot) or _cached_files(snapshot)):
                 return snapshot, file
         raise
 
 
-def _folder(repository: str, revision: str, weights: bool) -> Path:
+def _folder_snapshot(repository: str, revision: str, weights: bool) -> Path:
     snapshot = _snapshot(repository, revision)
-    if snapshot and _is_usable(snapshot, weights) and all(_is_settled(snapshot, file) for file in OPTIONAL):
+    if snapshot and _is_usable(snapshot, weights) and all(_is_known(snapshot, file) for file in OPTIONAL):
         return snapshot
     try:
         return _download_folder(repository, revision, weights)
     except _UnreachableError:
-        if snapshot and _is_usable(snapshot, weights) and _is_settled(snapshot, "tokenizer_config.json"):
+        if snapshot and _is_usable(snapshot, weights) and _is_known(snapshot, "tokenizer_config.json"):
             return snapshot
-        if snapshot and (stored := choices(_stored(snapshot))):
+        if snapshot and (stored := choices(_cached_files(snapshot))):
             raise FileError(
-                f"{repository}: the cache has only GGUF files of it; {_naming(repository, stored)}"
+                f"{repository}: the cache has only GGUF files of it; {_quant_hint(repository, stored)}"
             ) from None
         raise
 
 
 class _UnreachableError(FileError):
-    """The hub did not answer, so what another program left in the cache is the best there is."""
+    """The hub did not answer, so callers fall back on whatever the cache holds."""
 
 
 def _cache() -> Path:
@@ -135,7 +136,7 @@ def _snapshots(repository: str) -> list[Path]:
     return sorted(_root(repository).glob("snapshots/*"), key=os.path.getmtime, reverse=True)
 
 
-def _stored(snapshot: Path) -> list[str]:
+def _cached_files(snapshot: Path) -> list[str]:
     return [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*")]
 
 
@@ -170,22 +171,22 @@ def _is_usable(snapshot: Path, weights: bool) -> bool:
     return all((snapshot / file).exists() for file in files)
 
 
-def _absence_mark(snapshot: Path, file: str) -> Path:
+def _no_exist_marker(snapshot: Path, file: str) -> Path:
     return snapshot.parent.parent / ".no_exist" / snapshot.name / file
 
 
-def _is_settled(snapshot: Path, file: str) -> bool:
+def _is_known(snapshot: Path, file: str) -> bool:
     """Whether the cache holds the file or knows that the repository lacks it."""
-    if (snapshot / file).exists() or _absence_mark(snapshot, file).exists():
+    if (snapshot / file).exists() or _no_exist_marker(snapshot, file).exists():
         return True
-    # snapshot_download leaves no marks, but its newer versions keep the commit's list of files.
+    # snapshot_download leaves no markers, but its newer versions keep the commit's list of files.
     with contextlib.suppress(Error):
         listed = read_json(snapshot.parent.parent / "trees" / f"{snapshot.name}.json").get("files")
         return isinstance(listed, dict) and "config.json" in listed and file not in listed
     return False
 
 
-def _list(repository: str, revision: str) -> list[str]:
+def _remote_files(repository: str, revision: str) -> list[str]:
     from huggingface_hub import HfApi
 
     return [file.rfilename for file in HfApi().model_info(repository, revision=revision).siblings or ()]
@@ -200,8 +201,8 @@ def _fetch(repository: str, revision: str, file: str) -> Path:
 
 
 def _download_gguf(repository: str, revision: str, quant: str, weights: bool) -> tuple[Path, str]:
-    with _explained(repository, revision):
-        listed = _list(repository, revision)
+    with _hub_errors(repository, revision):
+        listed = _remote_files(repository, revision)
         first, *rest = choose(repository, quant, listed)
         if lacking := [file for file in (first, *rest) if file not in listed]:
             raise FileError(f"{repository}: the repository lacks the shard {lacking[0]}; use another QUANT")
@@ -213,8 +214,8 @@ def _download_gguf(repository: str, revision: str, quant: str, weights: bool) ->
 
 
 def _download_folder(repository: str, revision: str, weights: bool) -> Path:
-    with _explained(repository, revision):
-        listed = set(_list(repository, revision))
+    with _hub_errors(repository, revision):
+        listed = set(_remote_files(repository, revision))
         _check_listing(repository, listed, weights)
         snapshot = _fetch(repository, revision, "config.json")
         revision = snapshot.name  # one commit for all files, even if the branch moves meanwhile
@@ -222,8 +223,8 @@ def _download_folder(repository: str, revision: str, weights: bool) -> Path:
             if file in listed:
                 _fetch(repository, revision, file)
             else:
-                _absence_mark(snapshot, file).parent.mkdir(parents=True, exist_ok=True)
-                _absence_mark(snapshot, file).touch()
+                _no_exist_marker(snapshot, file).parent.mkdir(parents=True, exist_ok=True)
+                _no_exist_marker(snapshot, file).touch()
         if weights:
             for file in [SINGLE] if SINGLE in listed else _shards(_fetch(repository, revision, INDEX)):
                 _fetch(repository, revision, file)
@@ -236,16 +237,16 @@ def _check_listing(repository: str, listed: set[str], weights: bool) -> None:
         lacking.append(SINGLE)
     if lacking:
         offered = choices(listed)
-        remedy = _naming(repository, offered) if offered else "use a GGUF copy of it"
+        remedy = _quant_hint(repository, offered) if offered else "use a GGUF copy of it"
         raise UnsupportedError(f"{repository}: the repository has no {' or '.join(lacking)}; {remedy}")
 
 
-def _naming(repository: str, offered: list[str]) -> str:
+def _quant_hint(repository: str, offered: list[str]) -> str:
     return f"name a model as {repository}:QUANT, with one of {', '.join(offered)}"
 
 
 @contextlib.contextmanager
-def _explained(repository: str, revision: str) -> Iterator[None]:
+def _hub_errors(repository: str, revision: str) -> Iterator[None]:
     from huggingface_hub import errors
 
     try:

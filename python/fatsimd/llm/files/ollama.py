@@ -1,4 +1,4 @@
-"""Says what the other files of Ollama's store are. Its models are plain GGUF files without an extension.
+"""Errors for the files of Ollama's store that are not models. Its models are GGUF files without an extension.
 
 manifests/HOST/OWNER/NAME/TAG    JSON that lists a model's layers
 blobs/sha256-DIGEST              a layer: the model, or its template, licence or parameters
@@ -16,7 +16,7 @@ _LARGEST_MANIFEST = 1 << 16
 
 
 def check_ollama(path: Path) -> None:
-    """For a file that is no valid GGUF: raises if there is something better to say about it."""
+    """For a file that is not valid GGUF: raises a more helpful error if the file is one of Ollama's."""
     head = b""
     with contextlib.suppress(OSError, ValueError):
         if path.is_file():

@@ -1,11 +1,11 @@
-"""Which files of a GGUF repository `repo:QUANT` means. Only their names can tell."""
+"""Finds the files of a GGUF repository that `repo:QUANT` means, from their names alone."""
 
 import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from fatsimd._errors import FileError
-from fatsimd.llm.files.shards import SHARD_NAME, siblings
+from fatsimd.llm.files.shards import SHARD_NAME, shard_names
 
 # The whole label, so that Q4_K is not found in Q4_K_M, nor Q4_0 in Q4_0_4_4, nor F16 in BF16.
 _LABEL = re.compile(
@@ -26,11 +26,11 @@ def choose(repository: str, quant: str, files: Iterable[str]) -> list[str]:
     """The model's file, or its shards. `quant` is a label in any case, or a file's name."""
     files = list(files)
     if quant in files and quant.lower().endswith(".gguf"):
-        return _with_siblings(quant)
+        return _with_shards(quant)
     models, label = _models(files), quant.upper()
     found = [m for m in models if _label(m) == label] or [m for m in models if _label(m) == f"UD-{label}"]
     if len(found) == 1:
-        return _with_siblings(found[0])
+        return _with_shards(found[0])
     if not models:
         raise FileError(f"{repository}: has no GGUF model; leave out :{quant}, and quantize with --quant")
     if found:
@@ -38,8 +38,8 @@ def choose(repository: str, quant: str, files: Iterable[str]) -> list[str]:
     raise FileError(f"{repository}: has no {quant}; after the colon put one of {', '.join(choices(files))}")
 
 
-def _with_siblings(file: str) -> list[str]:
-    return [str(path) for path in siblings(PurePosixPath(file))]
+def _with_shards(file: str) -> list[str]:
+    return [str(path) for path in shard_names(PurePosixPath(file))]
 
 
 def _models(files: Iterable[str]) -> list[str]:
@@ -55,6 +55,6 @@ def _models(files: Iterable[str]) -> list[str]:
 
 
 def _label(file: str) -> str | None:
-    """The last one, so a file's own counts before its folder's."""
+    """The last one in the path, so that the file's own takes precedence over its folder's."""
     labels: list[str] = _LABEL.findall(file.upper())
     return labels[-1] if labels else None

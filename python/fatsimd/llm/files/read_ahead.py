@@ -15,13 +15,13 @@ _SAMPLES = 16
 
 @contextlib.contextmanager
 def reading_ahead(tensors: Sequence[Tensor], budget: int) -> Iterator[None]:
-    """No more than `budget` bytes are read: the rest would push the first out again."""
+    """No more than `budget` bytes are read: more would evict the first ones from the page cache."""
     done = threading.Event()
     paths = list(dict.fromkeys(tensor.path for tensor in tensors))
     thread = threading.Thread(target=_read, args=(paths, budget, done), daemon=True)
     # Reading what is already in memory is not free, so look at a few tensors first.
     if budget > 0 and not all(map(_is_cached, tensors[:: len(tensors) // _SAMPLES + 1])):
-        with contextlib.suppress(RuntimeError):  # no thread to be had
+        with contextlib.suppress(RuntimeError):  # the process cannot start another thread
             thread.start()
     try:
         yield
@@ -32,12 +32,11 @@ def reading_ahead(tensors: Sequence[Tensor], budget: int) -> Iterator[None]:
 
 
 def _is_cached(tensor: Tensor) -> bool:
+    """Whether its middle byte can be read without waiting for the disk."""
     if sys.platform == "linux" and hasattr(os, "RWF_NOWAIT"):
         with contextlib.suppress(OSError), tensor.path.open("rb", buffering=0) as file:
-            return (
-                os.preadv(file.fileno(), [bytearray(1)], tensor.offset + tensor.nbytes // 2, os.RWF_NOWAIT)
-                == 1
-            )
+            middle = tensor.offset + tensor.nbytes // 2
+            return os.preadv(file.fileno(), [bytearray(1)], middle, os.RWF_NOWAIT) == 1
     return False
 
 

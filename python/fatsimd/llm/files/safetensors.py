@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fatsimd._errors import FileError, UnsupportedError
-from fatsimd.llm.files.source import damaged, foreign, map_file, read_json, truncated
+from fatsimd.llm.files.source import damaged, map_file, read_json, truncated, wrong_format
 from fatsimd.llm.files.tensor import Tensor, check_extents
 
 SINGLE = "model.safetensors"
@@ -66,7 +66,7 @@ def _read_file(path: Path) -> dict[str, Tensor]:
     contents = map_file(path)
     base = 8 + int.from_bytes(contents[:8], "little")
     if base > _MAX_HEADER or contents[8:9] not in (b"{", b""):
-        raise foreign(path, contents, "a safetensors file")
+        raise wrong_format(path, contents, "a safetensors file")
     if base > len(contents):
         raise truncated(path, "the header", base, len(contents))
     try:

@@ -17,34 +17,34 @@ from fatsimd.llm.files.tensor import Tensor
 AnyPath = TypeVar("AnyPath", bound=PurePath)
 
 SHARD_NAME = re.compile(r"(?ais)(.*)-(\d{5})-of-(?!00000)(\d{5})(\.gguf)")
-_CUT_NAME = re.compile(r"(?i).*\.gguf(\.part\d+of\d+|-split-[a-z]+)")
+_BYTE_SPLIT_NAME = re.compile(r"(?i).*\.gguf(\.part\d+of\d+|-split-[a-z]+)")
 
 
-class Joined(NamedTuple):
+class GgufModel(NamedTuple):
     metadata: Metadata  # without the keys of the split
     tensors: dict[str, Tensor]
     paths: tuple[Path, ...]
 
 
-def siblings(path: AnyPath) -> list[AnyPath]:
-    """All the shards that a file's name implies, in order. Any other name stands for itself."""
+def shard_names(path: AnyPath) -> list[AnyPath]:
+    """All the shards that a file's name implies, in order. Any other name implies only itself."""
     if not (name := SHARD_NAME.fullmatch(path.name)):
         return [path]
     return [path.with_name(f"{name[1]}-{n + 1:05}-of-{name[3]}{name[4]}") for n in range(int(name[3]))]
 
 
-def read_model(path: Path, *, weights: bool = True) -> Joined:
-    """Any shard names the whole model. Without `weights`, only the first is needed."""
-    if _CUT_NAME.fullmatch(path.name):
+def read_gguf_model(path: Path, *, weights: bool = True) -> GgufModel:
+    """`path` may be any one of the shards. Without `weights`, only the first is needed."""
+    if _BYTE_SPLIT_NAME.fullmatch(path.name):
         raise FileError(f"{path}: is a piece of a file that was cut at any byte; join the pieces with cat")
     try:
         named = read_gguf(path)
     except FileError:
         check_ollama(path)
         raise
-    number, count = _place(named)
+    number, count = _shard_number(named)
     if count <= 1:
-        return Joined(named.metadata, named.tensors, (path,))
+        return GgufModel(named.metadata, named.tensors, (path,))
     paths = _shard_paths(path, number, count)[: None if weights else 1]
     if missing := [shard.name for shard in paths if not shard.exists()]:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
@@ -54,15 +54,15 @@ def read_model(path: Path, *, weights: bool = True) -> Joined:
         )
     shards = [named if index == number else read_gguf(shard) for index, shard in enumerate(paths)]
     tensors = _tensors(shards, count) if weights else {}
-    return Joined(shards[0].metadata.without("split."), tensors, tuple(paths))
+    return GgufModel(shards[0].metadata.without("split."), tensors, tuple(paths))
 
 
-def _place(shard: Gguf) -> tuple[int, int]:
+def _shard_number(shard: Gguf) -> tuple[int, int]:
     """The shard's number from 0, and how many there are: 0 or 1 if the file is whole."""
     number, count = shard.metadata.get("split.no", 0), shard.metadata.get("split.count", 0)
     if type(number) is not int or type(count) is not int or not 0 <= number < max(count, 1):
         raise damaged(shard.path, f"claims to be shard {number!r:.20} of {count!r:.20}, counted from 0")
-    if count > 1 and shard.has_another:
+    if count > 1 and shard.is_concatenated:
         raise FileError(
             f"{shard.path}: is several shards joined with cat, but each is a GGUF file of its own; "
             "give any one of the original files, or join them with llama-gguf-split --merge"
@@ -71,9 +71,9 @@ def _place(shard: Gguf) -> tuple[int, int]:
 
 
 def _shard_paths(path: Path, number: int, count: int) -> list[Path]:
-    # The hub's cache has the names on its links; a user's own link may have them on its target.
+    # In the hub's cache the links have the shards' names. With a user's own link, the target may have it.
     for candidate in (path, path.resolve()):
-        paths = siblings(candidate)
+        paths = shard_names(candidate)
         if len(paths) == count and paths[number] == candidate:
             return paths
     raise FileError(
@@ -89,7 +89,7 @@ def _tensors(shards: list[Gguf], count: int) -> dict[str, Tensor]:
     total = shards[0].metadata.get("split.tensors.count")
     tensors: dict[str, Tensor] = {}
     for index, shard in enumerate(shards):
-        if (place := _place(shard)) != (index, count):
+        if (place := _shard_number(shard)) != (index, count):
             raise mixed(shard, f"holds shard {place[0] + 1} of {max(place[1], 1)}")
         if shard.metadata.get("split.tensors.count") != total:
             raise mixed(shard, f"belongs to a model with other tensors than {shards[0].path.name}")

@@ -16,9 +16,7 @@ _SIGNATURES = (
     (b"<", "a web page", "download the file itself (a /resolve/ link, not /blob/)"),
     (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", "use a GGUF or safetensors copy of the model"),
     (b"\x1f\x8b\x08", "a gzip archive", "unpack it first"),
-    (b"lmgg", "an old GGML file", "download a GGUF copy of the model"),
-    (b"fmgg", "an old GGML file", "download a GGUF copy of the model"),
-    (b"tjgg", "an old GGML file", "download a GGUF copy of the model"),
+    ((b"lmgg", b"fmgg", b"tjgg"), "an old GGML file", "download a GGUF copy of the model"),
     (b"GGUF", "a GGUF file", "give its own path as the model"),
     (b"{", "a JSON file", "give a GGUF file, or the folder that holds config.json"),
 )
@@ -50,7 +48,7 @@ def map_file(path: Path) -> mmap.mmap:
     return contents
 
 
-def foreign(path: Path, contents: mmap.mmap, expected: str) -> FileError:
+def wrong_format(path: Path, contents: mmap.mmap, expected: str) -> FileError:
     """The error for a file that does not begin as `expected` does."""
     head = contents[:512].removeprefix(b"\xef\xbb\xbf").lstrip()
     if contents[4:10] == b'\0\0\0\0{"':
@@ -78,8 +76,8 @@ def read_json(path: Path) -> dict[str, Any]:
         try:
             value = json.loads(contents[:])
         except (ValueError, RecursionError) as error:
-            if contents[:1] in b"<v":
-                raise foreign(path, contents, "JSON") from None
+            if contents[:1] in b"<v":  # a web page, or a Git LFS pointer
+                raise wrong_format(path, contents, "JSON") from None
             raise FileError(f"{path}: is not valid JSON ({error}); correct it or download it again") from None
     if not isinstance(value, dict):
         raise damaged(path, "does not hold a JSON object")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fatsimd.llm.files.source import damaged, truncated
 
-# A fault can map this much of the page cache at once, with pages that were released before.
+# One page fault can map this much of the page cache, and so bring back pages that were already released.
 _LARGEST_FAULT = 2 << 20
 
 
@@ -39,7 +39,7 @@ class Tensor:
 
 
 def check_extents(tensors: Iterable[Tensor]) -> None:
-    """Holds that the tensors of one file lie inside it and share no bytes, so reading cannot fault later."""
+    """Checks that the tensors of one file lie inside it and share no bytes, so reading cannot fault later."""
     ordered = sorted(tensors, key=lambda tensor: (tensor.offset, tensor.nbytes))
     for tensor in ordered:
         end, size = tensor.offset + tensor.nbytes, len(tensor.contents)

@@ -120,7 +120,7 @@ def _adds_space(step: dict[str, Any]) -> bool:
     return bool(step["type"] == "Prepend")
 
 
-def _added(vocab: dict[str, int], spec: Any, settings: Any, named: set[str]) -> dict[str, AddedToken]:
+def _added(vocab: Any, spec: Any, settings: Any, named: set[str]) -> dict[str, AddedToken]:
     entries = [{"id": vocab[token], "content": token} for token in named if token in vocab and len(token) > 1]
     entries += spec.get("added_tokens") or []
     entries += [entry | {"id": id} for id, entry in (settings.get("added_tokens_decoder") or {}).items()]

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fatsimd._errors import FileError, UnsupportedError
-from fatsimd.llm.files.gguf_writer import Setting
+from fatsimd.llm.files.gguf_writer import MetadataValue
 from fatsimd.llm.tokenizer.from_gguf import BYTE, CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED
 from fatsimd.llm.tokenizer.pre_tokenizers import PRE_TOKENIZERS
 from fatsimd.llm.tokenizer.vocabulary import BYTE_TOKEN, SPACE, Vocabulary, end_ids, pipeline_steps
 
 
-def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, Setting]:
+def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, MetadataValue]:
     """`rows` is the embedding's, and llama.cpp wants a token for each."""
     if vocabulary.model != "BPE":
         raise _refusal(vocabulary, f"{vocabulary.model} model")
@@ -28,7 +28,7 @@ def vocabulary_metadata(vocabulary: Vocabulary, rows: int) -> dict[str, Setting]
         raise FileError(
             f"{vocabulary.name}: the tokenizer's merges are malformed; download it again"
         ) from None
-    values: dict[str, Setting]
+    values: dict[str, MetadataValue]
     if vocabulary.byte_level:
         values = {
             "model": "gpt2",

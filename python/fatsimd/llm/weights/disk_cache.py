@@ -12,24 +12,24 @@ from fatsimd.llm.weights.tensors import Weights
 
 
 @dataclass(frozen=True)
-class Cached:
+class CacheLookup:
     key: str
-    stamps: Mapping[Path, str]
+    stamps: Mapping[Path, str]  # of the model's files, before they were read
     matrices: Mapping[str, memoryview]
-    reason: str  # for a miss
+    reason: str  # for the receipt, if any matrix has to be packed after all
 
 
-def find_packed(checkpoint: Checkpoint, recipe: str | None) -> Cached:
-    packing_cache.size_limit()  # a mistake in it is reported before the work
+def find_packed(checkpoint: Checkpoint, recipe: str | None) -> CacheLookup:
+    packing_cache.size_limit()  # so that an invalid limit is reported before the packing, not after
     stamps = {path: stamp(path) for path in checkpoint.files}
     key = packing_cache.make_key(list(stamps.values()), recipe)
     found = packing_cache.read(key)
-    if isinstance(found, str):
-        return Cached(key, stamps, {}, found)
-    return Cached(key, stamps, found, "other_layout")
+    if isinstance(found, str):  # the reason for a miss
+        return CacheLookup(key, stamps, {}, found)
+    return CacheLookup(key, stamps, found, "other_layout")
 
 
-def keep_packed(cached: Cached | None, weights: Weights) -> dict[str, Any]:
+def keep_packed(cached: CacheLookup | None, weights: Weights) -> dict[str, Any]:
     """Stores the weights after a miss. Returns the receipt's section."""
     if cached is None:
         return {"key": None, "status": "off", "reason": "not_requested"}

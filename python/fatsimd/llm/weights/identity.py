@@ -16,7 +16,7 @@ _SCHEMA = 1
 
 
 def stamp(path: Path) -> str:
-    """Changes whenever the file does. Empty if the file is gone."""
+    """A text that changes whenever the file does. Empty if the file is gone."""
     try:
         status = path.stat()
     except OSError:
@@ -26,11 +26,8 @@ def stamp(path: Path) -> str:
 
 def _file_digest(path: Path, stamped: str) -> str:
     name = f"digests/{hashlib.sha256(stamped.encode(errors='replace')).hexdigest()}.json"
-    if (
-        (record := read_record(name, _SCHEMA))
-        and isinstance(known := record.get("sha256"), str)
-        and len(known) == 64
-    ):
+    known = (read_record(name, _SCHEMA) or {}).get("sha256")
+    if isinstance(known, str) and len(known) == 64:
         return known
     digest = hashlib.sha256()
     with path.open("rb") as file:
@@ -62,15 +59,14 @@ class Identity:
 
 
 def identify(checkpoint: Checkpoint, weights: Weights, **facts: Any) -> Identity:
-    parts = [part for stack in weights.stacks for part in stack.parts]
     return Identity(
         {
             "name": checkpoint.name,
             "revision": checkpoint.revision,
             "architecture": checkpoint.architecture,
             "container": checkpoint.kind,
-            "formats": dict(Counter(part.format for part in parts)),
-            "stored_formats": dict(Counter(part.tensor.format for part in parts)),
+            "formats": dict(Counter(part.format for part in weights.parts)),
+            "stored_formats": dict(Counter(part.tensor.format for part in weights.parts)),
             "weight_bytes": sum(stack.matrix.nbytes for stack in weights.stacks),
             **facts,
         },

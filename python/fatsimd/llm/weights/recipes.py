@@ -3,7 +3,7 @@
 from fatsimd._errors import UnsupportedError
 from fatsimd.core.machine import formats
 
-# What stands in for a super-block format when a row is no multiple of 256: as many bits, or more.
+# The fallback for a super-block format when a row is not a multiple of 256. It has at least as many bits.
 _IN_BLOCKS_OF_32 = {
     "q2_k": "q4_0",
     "q3_k": "q4_0",
@@ -45,20 +45,20 @@ def find_recipe(quant: object) -> str:
 
 def wanted_format(recipe: str, name: str, layers: int, is_head: bool) -> str:
     """`name` is the tensor's in GGUF. The head, and in a mix the most sensitive matrices, get more bits."""
-    if name.endswith(
-        ("ffn_gate_inp.weight", "position_embd.weight")
-    ):  # small, and a router's errors are jumps
+    # These are small, and an error in a router sends a token to another expert.
+    if name.endswith(("ffn_gate_inp.weight", "position_embd.weight")):
         return "f32"
     base = _MIXES.get(recipe, recipe)
     format = formats()[base]
-    if is_head and 8 * format.bytes < 6 * format.block + format.block // 2:
+    bits_per_weight = 8 * format.bytes / format.block
+    if is_head and bits_per_weight < 6.5:
         return "q6_k" if format.block == 256 else "q8_0"
     if recipe in _MIXES and name.endswith(("attn_v.weight", "ffn_down.weight", "ffn_down_exps.weight")):
         # The first and last eighth of the layers, and every third between them.
         layer, edge = int(name.split(".")[1]), layers // 8
         if layer < edge or layer >= 7 * layers // 8 or (layer - edge) % 3 == 2:
             return "q6_k"
-    if recipe in _MIXES and name.endswith("attn_qkv.weight"):  # the values are in it
+    if recipe in _MIXES and name.endswith("attn_qkv.weight"):  # it includes attn_v
         return "q5_k" if base == "q4_k" else "q6_k"
     return base
 

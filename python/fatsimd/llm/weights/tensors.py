@@ -23,13 +23,13 @@ _SLICE_BYTES = 16 << 20
 _SLICE_WEIGHTS = 2 << 20  # when converting, which is slower than copying: Ctrl-C waits for a slice
 
 
-class Part(NamedTuple):
+class StoredMatrix(NamedTuple):
     """A stored matrix, or the matrices of a layer's experts, and the format that it runs in."""
 
     name: str  # in GGUF
     shape: tuple[int, ...]  # in GGUF
     pieces: tuple[Tensor, ...]  # of two dimensions and one format; their rows follow one another
-    transposed: bool  # the pieces' columns are its rows
+    transposed: bool  # the file holds it as [columns, rows]
     format: str
     wanted: str  # differs from `format` if the rows are no multiple of its block
 
@@ -42,7 +42,7 @@ class Part(NamedTuple):
         return math.prod(self.shape[:-1])
 
     def slices(self, step: int) -> Iterator[tuple[int, memoryview]]:
-        """Counts of at most `step` rows, with their stored bytes, which are released after their use."""
+        """Yields at most `step` rows at a time: their count and stored bytes. Then it releases the pages."""
         row_bytes = _native.row_bytes(self.tensor.format, self.shape[-1])
         for piece in self.pieces:
             data = _transpose(piece) if self.transposed else piece.data()
@@ -60,16 +60,16 @@ def _transpose(tensor: Tensor) -> memoryview:
 
 
 @dataclass(frozen=True)
-class Stack:
+class StackedMatrix:
     """One packed matrix whose rows are those of its parts."""
 
     matrix: _native.Matrix
-    parts: tuple[Part, ...]
-    name: str  # says all that decides its bytes, given the model's files
+    parts: tuple[StoredMatrix, ...]
+    name: str  # its key in the disk cache: the format, the shape and the parts' names
 
 
 class Weights:
-    """Matrices are only laid out as they are asked for. `pack` then reads them all."""
+    """Asking for a matrix only checks and allocates it. `pack` later reads them all."""
 
     def __init__(
         self,
@@ -79,28 +79,31 @@ class Weights:
         layers: int,
         packed: Mapping[str, memoryview] | None = None,
     ) -> None:
-        """`packed` has the bytes of stacks that need no packing, by their names."""
+        """`packed` has the bytes of the stacked matrices that the disk cache holds, by their names."""
         self._packed = packed or {}
-        self.stacks: list[Stack] = []
+        self.stacks: list[StackedMatrix] = []
         self.vectors: dict[str, array[float]] = {}
         self._checkpoint, self._recipe, self._layers = checkpoint, recipe, layers
-        self._stored_name = stored_name if checkpoint.kind == "safetensors" else str
+        self._stored_name = stored_name if checkpoint.kind == "safetensors" else lambda name: name
         self._unused = dict(checkpoint.tensors)
 
+    @property
+    def parts(self) -> list[StoredMatrix]:
+        return [part for stack in self.stacks for part in stack.parts]
+
     def skip(self, name: str) -> None:
+        """Lets the tensor stay unused."""
         self._unused.pop(self._stored_name(name), None)
 
     def skip_all(self, pattern: str) -> None:
-        """Those whose stored names match."""
+        """Lets the tensors whose stored names match stay unused."""
         self._unused = {name: each for name, each in self._unused.items() if not re.fullmatch(pattern, name)}
 
     def rows_of(self, name: str) -> int:
         tensor = self._find(self._stored_name(name))
-        if not (rows := (*tensor.shape, 0)[0]):
-            raise FileError(
-                f"{self._checkpoint.name}: tensor {tensor.name} has no rows; convert the model again"
-            )
-        return rows
+        if not tensor.shape or not tensor.shape[0]:
+            raise self._invalid(tensor.name, "has no rows; convert the model again")
+        return tensor.shape[0]
 
     def vector(self, name: str, length: int, offset: float = 0) -> "array[float]":
         tensor = self._take(self._stored_name(name), (length,))
@@ -113,9 +116,7 @@ class Weights:
     def divisors(self, name: str, length: int) -> "array[float]":
         values = self.vector(name, length)
         if not all(value > 0 for value in values):
-            raise FileError(
-                f"{self._checkpoint.name}: tensor {name} is not all positive; convert the model again"
-            )
+            raise self._invalid(name, "is not all positive; convert the model again")
         return values
 
     def matrix(self, name: str, rows: int, columns: int, *, is_head: bool = False) -> _native.Matrix:
@@ -124,25 +125,20 @@ class Weights:
     def stacked(
         self, rows: Mapping[str, int], columns: int, *, transposed: bool = False
     ) -> list[_native.Matrix]:
-        """Matrices with one input, as few as their formats allow: a taller product has fewer barriers."""
-        parts = [
-            self._matrix_part(name, count, columns, transposed=transposed) for name, count in rows.items()
-        ]
-        return [
-            self._stack(list(alike), columns)
-            for _, alike in itertools.groupby(parts, lambda part: part.format)
-        ]
+        """Stacks matrices that share an input wherever neighbours have one format, since one tall product
+        needs fewer barriers than several short ones."""
+        parts = [self._matrix_part(name, n, columns, transposed=transposed) for name, n in rows.items()]
+        groups = itertools.groupby(parts, lambda part: part.format)
+        return [self._stack(list(group), columns) for _, group in groups]
 
     def experts(
         self, name: str, count: int, rows: int, columns: int, half: int | None = None
     ) -> _native.Matrix:
-        """Their matrices, one below the other. They are one tensor, or a `half` of each of one tensor's
-        matrices, or, if the stored name has a {} for its number, a tensor each."""
+        """The experts' matrices, stacked. If the stored name has {} for a number, each has its own tensor.
+        Otherwise they share one; if that holds both gate and up, `half` (0 or 1) picks between them."""
         stored = self._stored_name(name)
         if "{}" in stored:
-            pieces = [
-                self._take(stored.replace("{}", str(expert)), (rows, columns)) for expert in range(count)
-            ]
+            pieces = [self._take(stored.replace("{}", str(i)), (rows, columns)) for i in range(count)]
         else:
             halves = 1 if half is None else 2
             whole = self._take(stored, (count, halves * rows, columns))
@@ -161,13 +157,13 @@ class Weights:
     def check_all_used(self) -> None:
         """A tensor that nothing reads is a feature that would silently be missing."""
         for name in self._unused:
-            if not name.endswith("rotary_emb.inv_freq"):  # derived from the settings
+            if not name.endswith("rotary_emb.inv_freq"):  # derived from the hyperparameters
                 raise UnsupportedError(
                     f"{self._checkpoint.name}: tensor {name} is not part of the "
                     f"{self._checkpoint.architecture} architecture as fatsimd runs it"
                 )
 
-    def unpacked(self) -> list[Stack]:
+    def unpacked(self) -> list[StackedMatrix]:
         return [stack for stack in self.stacks if not stack.matrix.borrowed]
 
     def pack(self, threads: int) -> None:
@@ -178,11 +174,12 @@ class Weights:
                     stack.matrix.fill(row, count, part.tensor.format, data, threads)
                     row += count
 
+    def _invalid(self, tensor: str, cause: str) -> FileError:
+        return FileError(f"{self._checkpoint.name}: tensor {tensor} {cause}")
+
     def _find(self, stored: str) -> Tensor:
         if stored not in self._checkpoint.tensors:
-            raise FileError(
-                f"{self._checkpoint.name}: tensor {stored} is missing; convert or download the model again"
-            )
+            raise self._invalid(stored, "is missing; convert or download the model again")
         return self._checkpoint.tensors[stored]
 
     def _take(self, stored: str, shape: tuple[int, ...]) -> Tensor:
@@ -193,50 +190,53 @@ class Weights:
                 f"supported; the formats are {', '.join(formats()).upper()}"
             )
         if tensor.shape != shape:
-            raise FileError(
-                f"{self._checkpoint.name}: tensor {tensor.name} has the shape {list(tensor.shape)}, but the "
-                f"model's settings say {list(shape)}"
-            )
+            cause = f"has the shape {list(tensor.shape)}, but the model's settings say {list(shape)}"
+            raise self._invalid(tensor.name, cause)
         self._unused.pop(stored, None)
         return tensor
 
     def _matrix_part(
         self, name: str, rows: int, columns: int, *, is_head: bool = False, transposed: bool = False
-    ) -> Part:
+    ) -> StoredMatrix:
         tensor = self._take(self._stored_name(name), (columns, rows) if transposed else (rows, columns))
         return self._part(name, (rows, columns), [tensor], is_head)._replace(transposed=transposed)
 
-    def _part(self, name: str, shape: tuple[int, ...], pieces: list[Tensor], is_head: bool = False) -> Part:
+    def _part(
+        self, name: str, shape: tuple[int, ...], pieces: list[Tensor], is_head: bool = False
+    ) -> StoredMatrix:
         stored = pieces[0].format
         wanted = wanted_format(self._recipe, name, self._layers, is_head) if self._recipe else stored
-        return Part(name, shape, tuple(pieces), False, fitting_format(wanted, shape[-1], stored), wanted)
+        return StoredMatrix(
+            name, shape, tuple(pieces), False, fitting_format(wanted, shape[-1], stored), wanted
+        )
 
-    def _stack(self, parts: list[Part], columns: int) -> _native.Matrix:
+    def _stack(self, parts: list[StoredMatrix], columns: int) -> _native.Matrix:
         shape = parts[0].format, sum(part.rows for part in parts), columns
         name, matrix = "{} {}x{} ".format(*shape) + "+".join(part.name for part in parts), None
         if name in self._packed:
             with contextlib.suppress(ArgumentError):  # bytes of another length
                 matrix = _native.Matrix(*shape, self._packed[name])
         matrix = matrix or self._new_matrix(*shape)
-        self.stacks.append(Stack(matrix, tuple(parts), name))
+        self.stacks.append(StackedMatrix(matrix, tuple(parts), name))
         return matrix
 
     def _new_matrix(self, format: str, rows: int, columns: int) -> _native.Matrix:
         return _native.Matrix(format, rows, columns)
 
 
-class Outline(Weights):
-    """For a model that will not run. A forward pass only reads a matrix's shape, so none gets memory."""
+class MetaWeights(Weights):
+    """Matrices with shapes but no memory, as on PyTorch's meta device. That is all a forward pass reads."""
 
     def _new_matrix(self, format: str, rows: int, columns: int) -> _native.Matrix:
         return cast(_native.Matrix, SimpleNamespace(format=format, rows=rows, columns=columns))
 
 
-def _rows_at_once(part: Part) -> int:
+def _rows_at_once(part: StoredMatrix) -> int:
     stored, columns = part.tensor.format, part.shape[-1]
-    rows = (
-        _SLICE_BYTES / _native.row_bytes(stored, columns)
-        if stored == part.format
-        else _SLICE_WEIGHTS / columns
-    )
+    copying = stored == part.format
+    rows = _SLICE_BYTES / _native.row_bytes(stored, columns) if copying else _SLICE_WEIGHTS / columns
     return 64 * math.ceil(rows / 64)
+
+
+Part = StoredMatrix  # TRANSITIONAL
+Outline = MetaWeights  # TRANSITIONAL

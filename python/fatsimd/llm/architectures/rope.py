@@ -1,0 +1,150 @@
+"""RoPE's hyperparameters, and its frequencies. The library's exp and log give the same bits everywhere."""
+
+import math
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from fatsimd import _native
+from fatsimd._errors import FileError
+from fatsimd.llm.architectures.hyperparameters import Hyperparameters
+from fatsimd.llm.files.gguf_writer import MetadataValue
+
+# GGUF's tensors of divisors: Llama 3's, and long RoPE's two.
+TABLE, SHORT, LONG = "rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"
+# YaRN's defaults. A frequency with over 32 turns in the trained context stays; under 1, it is fully scaled.
+_BETAS = 32.0, 1.0
+
+
+@dataclass(frozen=True)
+class Rope:
+    """Every scaling for long contexts amounts to a divisor for each frequency, and a magnitude."""
+
+    width: int  # the rotated elements of a head
+    base: float
+    kind: str = "default"  # as config.json calls it
+    factor: float = 1.0  # of a linear scaling, or of YaRN
+    trained: int = 0  # the context before scaling
+    magnitude: float = 1.0  # multiplies the rotated elements
+    betas: tuple[float, float] = _BETAS
+    tables: Mapping[str, Sequence[float] | None] = field(default_factory=dict)  # None: read the GGUF's tensor
+
+    def table_for(self, context: int) -> str:
+        """transformers switches tables as a text grows, but that would invalidate the cached keys."""
+        if self.kind != "longrope":
+            return TABLE
+        return LONG if context > self.trained else SHORT
+
+    def frequencies(self, table: Sequence[float] | None) -> "array[float]":
+        plain = _plain_frequencies(self.width, self.base)
+        divisors = self._yarn_divisors() if self.kind == "yarn" else [self.factor] * len(plain)
+        table = table or [1.0] * len(plain)
+        return array("f", (f / (a * b) for f, a, b in zip(plain, divisors, table, strict=True)))
+
+    def _yarn_divisors(self) -> list[float]:
+        fast, slow = (
+            self.width * _native.log(self.trained / (2 * math.pi * turns)) / (2 * _native.log(self.base))
+            for turns in self.betas
+        )
+        low, high = max(math.floor(fast), 0), min(math.ceil(slow), self.width - 1)
+        stretched = (min(max((i - low) / (high - low or 0.001), 0), 1) for i in range(self.width // 2))
+        return [1 / (share / self.factor + 1 - share) for share in stretched]
+
+    @property
+    def fits_gguf(self) -> bool:
+        """llama.cpp runs YaRN only with its default betas and magnitude."""
+        return self.kind != "yarn" or (self.betas, self.magnitude) == (_BETAS, _yarn_magnitude(self.factor))
+
+    def gguf_values(self) -> dict[str, MetadataValue]:
+        """What `gguf_rope` reads, except for the tables."""
+        values: dict[str, MetadataValue] = {"rope.dimension_count": self.width, "rope.freq_base": self.base}
+        if self.factor != 1:
+            values |= {"rope.scaling.type": self.kind, "rope.scaling.factor": self.factor}
+        if self.trained:
+            values["rope.scaling.original_context_length"] = self.trained
+        if self.kind == "longrope":
+            values["rope.scaling.attn_factor"] = self.magnitude
+        return values
+
+
+def _plain_frequencies(width: int, base: float) -> list[float]:
+    return [_native.exp(-2 * i / width * _native.log(base)) for i in range(width // 2)]
+
+
+def _float32(value: float) -> float:
+    """As a GGUF file would hold it."""
+    return array("f", [value])[0]
+
+
+def _yarn_magnitude(factor: float) -> float:
+    return 1 + 0.1 * _native.log(max(factor, 1))
+
+
+def _yarn(hp: Hyperparameters, plain: Rope, factor: float, trained: int, beta: str) -> Rope:
+    if plain.base <= 1:
+        raise FileError(f"{hp.model}: YaRN needs a RoPE base over 1, not {plain.base}")
+    betas = hp.positive(f"{beta}_fast", _BETAS[0]), hp.positive(f"{beta}_slow", _BETAS[1])
+    return Rope(plain.width, plain.base, "yarn", factor, trained, _yarn_magnitude(factor), betas)
+
+
+def gguf_rope(hp: Hyperparameters, head_size: int, context: int) -> Rope:
+    rope = Rope(hp.count("rope.dimension_count", head_size), hp.positive("rope.freq_base", 1e4))
+    kind = hp.one_of("rope.scaling.type", "linear", "none", "yarn", "longrope")
+    factors = [hp.optional(key) for key in ("rope.scaling.factor", "rope.scale_linear")]
+    factor = 1.0 if kind == "none" else factors[0] or factors[1] or 1.0
+    trained = hp.count("rope.scaling.original_context_length", context)
+    if kind == "yarn":
+        hp.one_of("rope.scaling.yarn_truncate", True)
+        rope = _yarn(hp, rope, factor, trained, "rope.scaling.yarn_beta")
+    elif kind == "longrope" or LONG in hp.tensors:
+        rope = replace(
+            rope, kind="longrope", factor=factor, trained=trained, tables={SHORT: None, LONG: None}
+        )
+    else:
+        rope = replace(
+            rope, kind="linear", factor=factor, tables={TABLE: None} if TABLE in hp.tensors else {}
+        )
+    return replace(rope, magnitude=rope.magnitude * hp.positive("rope.scaling.attn_factor", 1))
+
+
+def config_rope(hp: Hyperparameters, head_size: int, context: int, *, partial: bool = False) -> Rope:
+    """transformers 5 keeps it all in rope_parameters; earlier versions, in rope_scaling and beside it."""
+    scaling = hp.section("rope_scaling" if hp.get("rope_scaling") else "rope_parameters")
+    for section in () if partial else (hp, scaling):
+        section.one_of("partial_rotary_factor", 1)
+    share = scaling.positive("partial_rotary_factor", hp.positive("partial_rotary_factor", 1))
+    base = _float32(scaling.positive("rope_theta", hp.positive("rope_theta", 1e4)))
+    plain = Rope(int(head_size * share), base)
+    key = "rope_type" if "rope_type" in scaling.stored else "type"
+    kind = scaling.one_of(key, "default", "linear", "llama3", "yarn", "longrope", "su")
+    if kind == "default":
+        return plain
+    if kind == "linear":
+        return replace(plain, kind=kind, factor=scaling.positive("factor"))
+    key = "original_max_position_embeddings"
+    trained = hp.count(key, scaling.count(key, context))
+    if kind == "llama3":
+        return replace(plain, kind=kind, tables={TABLE: _llama3_divisors(scaling, plain, trained)})
+    factor = _float32(scaling.positive("factor", context / trained))
+    if kind == "yarn" and "long_factor" not in scaling.stored:  # early Phi-3 configs call long RoPE "yarn"
+        for key, supported in (("truncate", True), ("mscale", None), ("mscale_all_dim", None)):
+            scaling.one_of(key, supported)
+        rope = _yarn(scaling, plain, factor, trained, "beta")
+    else:
+        lists = {SHORT: "short_factor", LONG: "long_factor"}
+        tables = {name: array("f", scaling.positives(key, plain.width // 2)) for name, key in lists.items()}
+        magnitude = math.sqrt(1 + _native.log(max(factor, 1)) / _native.log(max(trained, 2)))
+        rope = replace(plain, kind="longrope", trained=trained, magnitude=magnitude, tables=tables)
+    return replace(rope, magnitude=scaling.positive("attention_factor", rope.magnitude))
+
+
+def _llama3_divisors(scaling: Hyperparameters, plain: Rope, trained: int) -> list[float]:
+    """Fast rotations stay, slow ones are stretched, and those between are blended."""
+    factor, low, high = map(scaling.positive, ("factor", "low_freq_factor", "high_freq_factor"))
+
+    def divisor(frequency: float) -> float:
+        turns = trained * frequency / (2 * math.pi)
+        kept = 1.0 if turns > high else 0.0 if turns <= low else (turns - low) / (high - low)
+        return _float32(1 / ((1 - kept) / factor + kept))
+
+    return list(map(divisor, _plain_frequencies(plain.width, plain.base)))
