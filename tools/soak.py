@@ -17,8 +17,8 @@ import psutil  # type: ignore[import-untyped, unused-ignore]
 
 import fatsimd
 from fatsimd import dsp
-from fatsimd.devtools.bench.audio.jobs import EXAMPLES
-from fatsimd.devtools.bench.audio.timing import clip
+from fatsimd.devtools.bench.sections.audio.cases import EXAMPLES
+from fatsimd.devtools.bench.sections.audio.runner import clip
 
 _DAY = 24 * 3600
 _FRAMES = 1 << 15  # of the clip that is played over and over
@@ -134,8 +134,8 @@ def main() -> int:
         parser.error("--streams must be from 4 to 1000")
     try:
         programs = {
-            name: dsp.compile(job.effect, channels=job.channels, backend=arguments.backend)
-            for name, job in EXAMPLES.items()
+            name: dsp.compile(case.effect, channels=case.channels, backend=arguments.backend)
+            for name, case in EXAMPLES.items()
             if name in (arguments.example or EXAMPLES)
         }
         print(json.dumps(soak(programs, arguments.streams, seconds, arguments.gigabytes, arguments.slack_mb)))

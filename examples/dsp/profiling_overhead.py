@@ -12,14 +12,15 @@ import numpy as np
 
 from fatsimd import Profile, dsp
 from fatsimd.core.statistics import percentile, ratio_interval
-from fatsimd.devtools.bench.audio.jobs import EXAMPLES
-from fatsimd.devtools.bench.audio.timing import clip
+from fatsimd.devtools.bench.sections.audio.cases import EXAMPLES
+from fatsimd.devtools.bench.sections.audio.runner import clip
 
 MODES = {"off": False, "sampled": "sampled", "full": True}
 SECONDS = 2  # for each example
-TURN, SPANS = 4096, 512  # frames; of a round, so that sampling times one of them
+TURN, SPANS = 4096, 512  # a turn's frames; a round's spans, enough for sampling to time one
 INTERRUPTED = 1.1  # times the median
-# It decides nothing, but gives all three streams one class. Python's inline caches would slow the odd one.
+# An empty profile changes no code, but gives all three streams one class. Otherwise Python's inline caches
+# would slow the stream whose class differs.
 EMPTY = Profile("nothing", ("frames",))
 
 
@@ -33,13 +34,14 @@ def one_round(program, size):
             process, start = streams[mode].process, time.perf_counter()
             for block in blocks:
                 process(block, out)
-            seconds[mode] += (time.perf_counter() - start) * (turn >= 0)  # the first only warms up
+            if turn >= 0:  # the first turn only warms up
+                seconds[mode] += time.perf_counter() - start
     return seconds
 
 
 def main(block="256", backend="vm"):
-    for name, job in EXAMPLES.items():
-        program, rounds = dsp.compile(job.effect, channels=job.channels, backend=backend, profile=EMPTY), []
+    for name, case in EXAMPLES.items():
+        program, rounds = dsp.compile(case.effect, channels=case.channels, backend=backend, profile=EMPTY), []
         end = time.perf_counter() + SECONDS
         while time.perf_counter() < end:
             rounds.append(one_round(program, int(block)))

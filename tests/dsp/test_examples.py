@@ -8,10 +8,10 @@ import pytest
 import children
 import needs
 from fatsimd import dsp
-from fatsimd.devtools.bench.audio.jobs import EXAMPLES
-from fatsimd.devtools.bench.audio.timing import clip
+from fatsimd.devtools.bench.sections.audio.cases import EXAMPLES
+from fatsimd.devtools.bench.sections.audio.runner import clip
 
-EFFECTS = [name for name, job in EXAMPLES.items() if job.channels]
+EFFECTS = [name for name, case in EXAMPLES.items() if case.channels]
 
 
 @functools.cache

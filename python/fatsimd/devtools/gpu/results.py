@@ -1,10 +1,10 @@
 """What a suite of `fatsimd gpu` yields."""
 
-import time
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from fatsimd.core.statistics import Interval, ratio_interval
+from fatsimd.devtools.bench.timing import interleave, seconds_of
 
 Size = Literal["small", "full"]
 
@@ -28,10 +28,6 @@ class Figure(NamedTuple):
 def speedup(candidate: Callable[[], object], baseline: Callable[[], object], size: Size) -> Interval:
     """How many times faster the candidate is, from alternating runs. A warm-up compiles and tunes."""
     candidate()
-    seconds: tuple[list[float], list[float]] = [], []
-    for _ in range(_ROUNDS[size]):
-        for run, timings in zip((baseline, candidate), seconds, strict=True):
-            start = time.perf_counter()
-            run()
-            timings.append(time.perf_counter() - start)
-    return ratio_interval(*seconds)
+    samplers = {"baseline": lambda: seconds_of(baseline), "candidate": lambda: seconds_of(candidate)}
+    seconds = interleave(samplers, _ROUNDS[size])
+    return ratio_interval(seconds["baseline"], seconds["candidate"])

@@ -42,4 +42,4 @@ def run_into(name: str, out: Array, *inputs: Array, threads: int | None, **field
 @functools.cache
 def _check_at_first_use(name: str, widest: str) -> None:
     """`widest` is only part of the cache's key, so that a kill switch makes the check run again."""
-    first_use.check(["lu_update" if name == "lu_factor" else name])
+    first_use.check([name])
