@@ -28,8 +28,8 @@ def test_every_function_is_timed_beside_a_peer(monkeypatch, tmp_path, capsys):
 
 def test_a_peer_that_does_another_job_is_refused():
     row = functions.measure_case(
-        Case("sum", "2", lambda: 3.0, {"right": lambda: 3.0, "absent": None}), 1, 1, 0
+        Case("sum", "2", lambda threads: 3.0, {"right": lambda: 3.0, "absent": None}), 1, 1, 0
     )
     assert [len(samples) for samples in row["peers"].values()] == [1, 0]
     with pytest.raises(fatsimd.Error, match="wrong and fatsimd"):
-        functions.measure_case(Case("sum", "2", lambda: 3.0, {"wrong": lambda: 4.0}), 1, 1, 0)
+        functions.measure_case(Case("sum", "2", lambda threads: 3.0, {"wrong": lambda: 4.0}), 1, 1, 0)

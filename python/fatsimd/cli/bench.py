@@ -2,6 +2,7 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from fatsimd._errors import FileError
 from fatsimd.cli.common import check_writable, print_json, write_file
@@ -26,6 +27,16 @@ def _numbers(text: str) -> list[int]:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of whole numbers, such as 1,2") from None
 
 
+def _add_setting(group: Any, *flags: str, help: str, metavar: str = "N") -> None:
+    """An option that has the name, the type and the default of a field of Settings."""
+    default = getattr(Settings, flags[-1].removeprefix("--"))
+    group.add_argument(*flags, metavar=metavar, type=type(default), default=default, help=help)
+
+
+def _add_numbers(group: Any, flag: str, help: str) -> None:
+    group.add_argument(flag, metavar="N[,N]", type=_numbers, action="extend", help=help)
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _METHOD
     parser.add_argument(
@@ -39,21 +50,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "exact-matmul: exact.matmul beside DGEMM, long double, xprec and python-flint; "
         "dsp: audio programs beside plain C, Faust, numba, SciPy, NumPy and pedalboard",
     )
-    parser.add_argument(
-        "--threads",
-        metavar="N[,N]",
-        type=_numbers,
-        action="extend",
-        help="default: the physical performance cores, and for the model also 1",
-    )
-    parser.add_argument(
-        "-r",
-        "--repetitions",
-        metavar="N",
-        type=int,
-        default=Settings.repetitions,
-        help="default: %(default)s",
-    )
+    _add_numbers(parser, "--threads", "default: the physical performance cores, and for the model also 1")
+    _add_setting(parser, "-r", "--repetitions", help="default: %(default)s")
 
     group = parser.add_argument_group("model")
     group.add_argument(
@@ -68,21 +66,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--kv-cache", choices=("f16", "q8_0"), default="f16", help="for the peers too (default: f16)"
     )
-    for name in ("prompt", "generate"):
-        group.add_argument(
-            f"--{name}",
-            metavar="N",
-            type=int,
-            default=getattr(Settings, name),
-            help="tokens; 0 skips it (default: %(default)s)",
-        )
-    group.add_argument(
-        "--depth",
-        metavar="N[,N]",
-        type=_numbers,
-        action="extend",
-        help="tokens already in the cache (default: 0)",
-    )
+    for flag in "--prompt", "--generate":
+        _add_setting(group, flag, help="tokens; 0 skips it (default: %(default)s)")
+    _add_numbers(group, "--depth", "tokens already in the cache (default: 0)")
     group.add_argument(
         "--peer",
         metavar="'[LABEL=]LLAMA_BENCH [FLAGS]'",
@@ -98,11 +84,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="a llama-server to take turns with in the section serve; may be repeated, to try flags",
     )
-    group.add_argument(
+    _add_setting(
+        group,
         "--trial",
-        metavar="N",
-        type=int,
-        default=Settings.trial,
         help="the trial's prompt tokens; it generates a sixteenth as many. Flags replace "
         "`-fa 1 -rtr 1` if they are 5%% faster, and 0 takes those untried (default: %(default)s)",
     )
@@ -114,13 +98,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="only these, such as 'matmul.q4_*'; may be repeated",
     )
-    group.add_argument(
-        "--seconds",
-        metavar="S",
-        type=float,
-        default=Settings.seconds,
-        help="of one sample (default: %(default)s)",
-    )
+    _add_setting(group, "--seconds", metavar="S", help="of one sample (default: %(default)s)")
 
     group = parser.add_argument_group("output")
     group.add_argument(

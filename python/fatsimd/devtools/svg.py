@@ -1,4 +1,4 @@
-"""What the charts share. Each brings its own background, so it reads on any page."""
+"""What the charts share. Each draws its own background, so that it is legible on a light or a dark page."""
 
 from xml.sax.saxutils import escape
 

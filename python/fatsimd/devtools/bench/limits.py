@@ -24,14 +24,8 @@ def measure(report: Record, threads: int, seconds: float, only: str | None = Non
     probes += [("cache", "read", usable[-1], threads * _CACHED_BYTES)]
     probes += [("memory", "read", usable[-1], streamed_bytes())]
     limits = [
-        {
-            "threads": threads,
-            "name": name,
-            "isa": isa,
-            "unit": "B" if probe == "read" else "MAC",
-            "bytes": nbytes,
-            "per_second": _native.limit(probe, isa, nbytes, threads, seconds),
-        }
+        {"threads": threads, "name": name, "isa": isa, "unit": "B" if probe == "read" else "MAC"}
+        | {"bytes": nbytes, "per_second": _native.limit(probe, isa, nbytes, threads, seconds)}
         for name, probe, isa, nbytes in probes
         if only in (None, name)
     ]

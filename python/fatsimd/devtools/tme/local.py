@@ -1,4 +1,4 @@
-"""What exact.matmul takes on this machine: its limits, and alpha, beta and gamma from small products."""
+"""Calibrates the model on this machine: its limits, and alpha, beta and gamma from small exact products."""
 
 import math
 import time
@@ -25,11 +25,11 @@ class Calibration:
     substrate: str
     alpha: float
     scan_seconds: float  # for each element of the operands, once
-    residue_seconds: float  # for each of them and each block that it meets
+    residue_seconds: float  # for each element of the operands, and each block of the result that needs it
     gamma: float
 
     def emulation(self, n: int) -> Emulation:
-        """Beta is the time to take the operands apart, over the time to stream them and the result."""
+        """Beta is the time to make the residues, over the time to stream the operands and the result."""
         seconds = 2 * (self.scan_seconds + math.ceil(n / _BLOCK) * self.residue_seconds)
         beta = max(seconds * self.device.bandwidth.value / (3 * 8), 1)
         return Emulation(f"fatsimd, {self.substrate}", self.alpha, beta, self.gamma, overlaps=False)
@@ -85,7 +85,7 @@ def measured_seconds(n: int, threads: int) -> float:
 
 
 def _fastest(m: int, k: int, n: int, threads: int) -> tuple[float, Record]:
-    """The model knows nothing of other processes, so both sides of a comparison are best cases."""
+    """The best of several runs, because the model does not account for other processes."""
     a, b = _operands(m, k, n)
     runs: list[tuple[float, Record]] = []
     while len(runs) < 3 or sum(seconds for seconds, _ in runs) < _TIMING_SECONDS:

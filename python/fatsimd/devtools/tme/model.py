@@ -1,4 +1,4 @@
-"""The formula. Rates are per second, and a multiply-add is two operations."""
+"""The model's formulas. Rates are per second, and a multiply-add is two operations."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,13 +12,13 @@ class Figure(NamedTuple):
 @dataclass(frozen=True)
 class Device:
     name: str
-    float64: Figure  # operations
-    narrow: Figure  # operations of the units that emulate
-    bandwidth: Figure  # bytes
+    float64: Figure  # operations per second
+    narrow: Figure  # operations per second of the fp8 or int8 units that emulate float64
+    bandwidth: Figure  # bytes per second
 
     @property
     def ridge(self) -> float:
-        """The intensity from which native float64 is bound by its units."""
+        """The arithmetic intensity above which native float64 is compute-bound."""
         return self.float64.value / self.bandwidth.value
 
 
@@ -26,15 +26,15 @@ class Device:
 class Emulation:
     name: str
     alpha: float  # narrow operations for each float64 operation
-    beta: float = 1.0  # times the memory traffic
+    beta: float = 1.0  # the memory traffic over that of native float64
     gamma: float = 0.0  # seconds to rebuild one result
-    overlaps: bool = True  # whether memory and the units work at once, or in turn
+    overlaps: bool = True  # whether memory traffic and arithmetic overlap, or their times add up
 
 
 class Kernel(NamedTuple):
     name: str
     intensity: float  # float64 operations for each byte of the operands and the result
-    operations: float  # for each result
+    operations: float  # float64 operations for each element of the result
 
 
 class Speed(NamedTuple):
@@ -52,24 +52,29 @@ def native(device: Device, kernel: Kernel) -> Speed:
     )
 
 
-def emulated(device: Device, how: Emulation, kernel: Kernel) -> Speed:
+def emulated(device: Device, emulation: Emulation, kernel: Kernel) -> Speed:
     seconds = {
-        "compute": how.alpha / device.narrow.value,
-        "memory": how.beta / (kernel.intensity * device.bandwidth.value),
-        "rebuilding": how.gamma / kernel.operations,
+        "compute": emulation.alpha / device.narrow.value,
+        "memory": emulation.beta / (kernel.intensity * device.bandwidth.value),
+        "rebuilding": emulation.gamma / kernel.operations,
     }
-    total = (max if how.overlaps else sum)([seconds["compute"], seconds["memory"]]) + seconds["rebuilding"]
+    total = (max if emulation.overlaps else sum)([seconds["compute"], seconds["memory"]]) + seconds[
+        "rebuilding"
+    ]
     return Speed(1 / total, max(seconds, key=lambda name: seconds[name]))
 
 
-def ceiling(device: Device, how: Emulation) -> float:
-    return device.narrow.value / how.alpha
+def ceiling(device: Device, emulation: Emulation) -> float:
+    return device.narrow.value / emulation.alpha
 
 
-def crossover(device: Device, how: Emulation, kernel: Kernel) -> float | None:
+def crossover(device: Device, emulation: Emulation, kernel: Kernel) -> float | None:
     """The intensity above which emulation is the faster, or None if it never is. As beta is at least 1,
-    that lies where native speed is bound by its units."""
-    spare, compute = 1 / device.float64.value - how.gamma / kernel.operations, 1 / ceiling(device, how)
+    that point lies where native float64 is compute-bound."""
+    spare, compute = (
+        1 / device.float64.value - emulation.gamma / kernel.operations,
+        1 / ceiling(device, emulation),
+    )
     if spare <= compute:
         return None
-    return how.beta / (device.bandwidth.value * (spare if how.overlaps else spare - compute))
+    return emulation.beta / (device.bandwidth.value * (spare if emulation.overlaps else spare - compute))

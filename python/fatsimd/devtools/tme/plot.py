@@ -8,7 +8,7 @@ from fatsimd.devtools.svg import COLOURS, document, text
 from fatsimd.devtools.tme.model import Device, Emulation, Figure, Kernel, emulated, native
 
 _PANEL_WIDTH, _PANEL_HEIGHT, _WIDTH, _HEIGHT = 460, 330, 380, 240
-_LEAST, _DECADES = -1, 4  # of intensity
+_FIRST_POWER, _DECADES = -1, 4  # the axis of intensity goes from 0.1 to 1000
 _STEPS = 160
 
 
@@ -22,15 +22,15 @@ def render_plot(report: Record) -> str:
 
 
 def _curves(row: Record) -> dict[str, list[float]]:
-    """TFLOPS at each step of intensity. Of emulations with one name, the last stands."""
+    """TFLOPS at each step of intensity. Of several emulations with one name, the last is drawn."""
     device = Device(row["name"], *(Figure(**row[name]) for name in ("float64", "narrow", "bandwidth")))
-    intensities = [10 ** (_LEAST + _DECADES * step / _STEPS) for step in range(_STEPS + 1)]
+    intensities = [10 ** (_FIRST_POWER + _DECADES * step / _STEPS) for step in range(_STEPS + 1)]
     curves = {"native": [native(device, Kernel("", each, 1)).per_second / 1e12 for each in intensities]}
     for found in {found["name"]: found for found in row["emulations"]}.values():
-        how = Emulation(*(found[name] for name in ("name", "alpha", "beta", "gamma", "overlaps")))
+        emulation = Emulation(*(found[name] for name in ("name", "alpha", "beta", "gamma", "overlaps")))
         kernels = (Kernel("", each, found["kernels"][0]["operations"]) for each in intensities)
-        curves[f"{how.name}: α = {how.alpha:g}"] = [
-            emulated(device, how, each).per_second / 1e12 for each in kernels
+        curves[f"{emulation.name}: α = {emulation.alpha:g}"] = [
+            emulated(device, emulation, each).per_second / 1e12 for each in kernels
         ]
     return curves
 
@@ -41,14 +41,14 @@ def _panel(row: Record, left: int, top: int) -> Iterator[str]:
     high = math.floor(math.log10(max(map(max, curves.values())))) + 1
 
     def x_of(intensity: float) -> int:
-        return left + round(_WIDTH * (math.log10(intensity) - _LEAST) / _DECADES)
+        return left + round(_WIDTH * (math.log10(intensity) - _FIRST_POWER) / _DECADES)
 
     def y_of(tflops: float) -> float:
         return top + _HEIGHT * (high - math.log10(tflops)) / (high - low)
 
     yield text(left, top - 14, f"{row['name']} ({row['kind']}): TFLOPS of float64", 'class="title"')
     yield text(left + _WIDTH // 2, top + _HEIGHT + 32, "FLOP per byte", 'text-anchor="middle"')
-    for tick in (10.0**power for power in range(_LEAST, _LEAST + _DECADES + 1)):
+    for tick in (10.0**power for power in range(_FIRST_POWER, _FIRST_POWER + _DECADES + 1)):
         yield f'<path class="range" opacity="0.15" d="M{x_of(tick)} {top}v{_HEIGHT}"/>'
         yield text(x_of(tick), top + _HEIGHT + 15, f"{tick:g}", 'text-anchor="middle"')
     for tick in (10.0**power for power in range(low, high + 1)):

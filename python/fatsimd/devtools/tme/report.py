@@ -15,7 +15,7 @@ LOCAL = "local"
 NAMES = (*DEVICES, LOCAL)
 SIZES = (256, 512, 1024, 1536)
 _ALIASES = {"rubin": "r200", "rubinr200": "r200", "thismachine": LOCAL}
-_SIZE_LIMITS = 128, 8192  # smaller products do without the moduli
+_SIZE_LIMITS = 128, 8192  # smaller products are computed directly, not from residues
 
 
 def make_report(
@@ -48,26 +48,20 @@ def _find(name: str) -> str:
 
 def _projection(device: Device, emulations: Sequence[Emulation]) -> Record:
     others = [each for each in DEVICES.values() if each is not device]
-    return _described(device, "projection", [(how, KERNELS) for how in emulations]) | {
+    return _described(device, "projection", [(emulation, KERNELS) for emulation in emulations]) | {
         "memory_bound_ratio": {each.name: device.bandwidth.value / each.bandwidth.value for each in others}
     }
 
 
 def _measurement(sizes: Sequence[int], threads: int) -> Record:
-    """Only GEMM goes through the moduli here. Every prediction is made before its product is timed."""
+    """On the CPU only GEMM is emulated. Every prediction is made before its product is timed."""
     calibration = local.calibrate(threads)
     cases = [(calibration.emulation(n), [gemm(n)._replace(name=f"GEMM, n = {n}")]) for n in sizes]
     checks = []
     for n, predicted in [(n, calibration.predicted_seconds(n)) for n in sizes]:
         measured = local.measured_seconds(n, threads)
-        checks.append(
-            {
-                "n": n,
-                "predicted_seconds": predicted,
-                "measured_seconds": measured,
-                "error": predicted / measured - 1,
-            }
-        )
+        seconds = {"predicted_seconds": predicted, "measured_seconds": measured}
+        checks.append({"n": n, **seconds, "error": predicted / measured - 1})
     described = _described(calibration.device, "measured", cases)
     return described | {"threads": threads, "calibration": local.CALIBRATION, "checks": checks}
 
@@ -79,18 +73,21 @@ def _described(device: Device, kind: str, cases: Sequence[tuple[Emulation, Seque
         **{name: getattr(device, name)._asdict() for name in ("float64", "narrow", "bandwidth")},
         "ridge": device.ridge,
         "emulations": [
-            asdict(how)
-            | {"ceiling": ceiling(device, how), "kernels": [_row(device, how, kernel) for kernel in kernels]}
-            for how, kernels in cases
+            asdict(emulation)
+            | {
+                "ceiling": ceiling(device, emulation),
+                "kernels": [_row(device, emulation, kernel) for kernel in kernels],
+            }
+            for emulation, kernels in cases
         ],
     }
 
 
-def _row(device: Device, how: Emulation, kernel: Kernel) -> Record:
-    plain, narrow = native(device, kernel), emulated(device, how, kernel)
+def _row(device: Device, emulation: Emulation, kernel: Kernel) -> Record:
+    plain, narrow = native(device, kernel), emulated(device, emulation, kernel)
     return kernel._asdict() | {
         "native": plain._asdict(),
         "emulated": narrow._asdict(),
         "speedup": narrow.per_second / plain.per_second,
-        "crossover": crossover(device, how, kernel),
+        "crossover": crossover(device, emulation, kernel),
     }

@@ -15,25 +15,15 @@ from fatsimd.devtools.bench.sections.exact import functions, matmul
 from fatsimd.devtools.bench.sections.kernels import blas
 from fatsimd.devtools.bench.sections.kernels.tables import kernel_tables
 from fatsimd.devtools.bench.sections.llm import serving, startup, summary
-from fatsimd.devtools.bench.sections.llm.tables import detail_tables, result_tables
+from fatsimd.devtools.bench.sections.llm.tables import DETAIL_TABLES, RESULT_TABLES
 from fatsimd.devtools.bench.serving import measure_serving
 from fatsimd.devtools.bench.settings import SECTIONS, Settings
 from fatsimd.devtools.bench.startup import measure_startup
 from fatsimd.devtools.bench.subject import Subject, find_subjects
 
 # In the order of the Markdown report.
-_TABLES = (
-    result_tables,
-    startup.tables,
-    serving.tables,
-    detail_tables,
-    limits.tables,
-    blas.tables,
-    functions.tables,
-    audio.tables,
-    matmul.tables,
-    kernel_tables,
-)
+_LLM_TABLES = (*RESULT_TABLES, startup.tables, serving.tables, *DETAIL_TABLES)
+_OTHER_TABLES = (limits.tables, blas.tables, functions.tables, audio.tables, matmul.tables, kernel_tables)
 _SAMPLES_PER_LIMIT = 15  # a limit is a best case, so it needs more chances at a quiet moment
 
 
@@ -134,7 +124,7 @@ def render_markdown(report: Record, chart: str | None = None) -> str:
     blocks = list(_heading(report))
     if chart:
         blocks.append(f"![A chart of the tables below]({chart})")
-    for tables in _TABLES:
+    for tables in (*_LLM_TABLES, *_OTHER_TABLES):
         blocks += tables(report)
     return "\n\n".join(blocks) + "\n"
 

@@ -2,7 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +15,15 @@ from fatsimd.devtools.bench.timing import Call
 class Case(NamedTuple):
     name: str
     shape: str
-    ours: Call
+    ours: Callable[..., Any]  # takes only `threads`
     peers: dict[str, Call | None]  # None if its package is missing
 
 
-def cases(threads: int, shrink: int = 1) -> Iterator[Case]:
+def cases(shrink: int = 1) -> Iterator[Case]:
     """`shrink` divides the sizes, for a quick look. Cases are made one by one, to bound the memory."""
     random = np.random.default_rng(0)
     for group in (_sums, _dense, _sparse, _stencils, _others):
-        yield from group(random, threads, shrink)
+        yield from group(random, shrink)
 
 
 def _optional(module: str) -> Any:
@@ -32,38 +33,27 @@ def _optional(module: str) -> Any:
         return None
 
 
-def _sums(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+def _sums(random: np.random.Generator, shrink: int) -> Iterator[Case]:
     """math.fsum gets its best case: a list that is made beforehand, for `dot` of the rounded products."""
     x, y = random.standard_normal((2, 10**7 // shrink**3))
     shape, terms, floats = f"{len(x):,}", x.tolist(), x.astype(np.float32)
     fsum = {"math.fsum": lambda: math.fsum(terms)}
-    yield Case("sum", shape, lambda: exact.sum(x, threads=threads), {**fsum, "NumPy": x.sum})
+    yield Case("sum", shape, partial(exact.sum, x), {**fsum, "NumPy": x.sum})
     terms[:] = (x * y).tolist()
-    yield Case("dot", shape, lambda: exact.dot(x, y, threads=threads), {**fsum, "NumPy": lambda: x @ y})
-    yield Case("norm", shape, lambda: exact.norm(x, threads=threads), {"NumPy": lambda: np.linalg.norm(x)})
-    yield Case(
-        "sum, Kahan",
-        f"{shape} float32",
-        lambda: exact.sum(floats, method="kahan", threads=threads),
-        {"NumPy": floats.sum},
-    )
+    yield Case("dot", shape, partial(exact.dot, x, y), {**fsum, "NumPy": lambda: x @ y})
+    yield Case("norm", shape, partial(exact.norm, x), {"NumPy": lambda: np.linalg.norm(x)})
+    kahan = partial(exact.sum, floats, method="kahan")
+    yield Case("sum, Kahan", f"{shape} float32", kahan, {"NumPy": floats.sum})
 
 
-def _dense(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+def _dense(random: np.random.Generator, shrink: int) -> Iterator[Case]:
     n = 4000 // shrink
     a, x = random.standard_normal((n, n)), random.standard_normal((8, n))
-    yield Case(
-        "gemv", f"{n} x {n}", lambda: exact.gemv(a, x[0], threads=threads), {"NumPy": lambda: a @ x[0]}
-    )
-    yield Case(
-        "gemv",
-        f"{n} x {n}, 8 vectors",
-        lambda: exact.gemv(a, x, threads=threads),
-        {"NumPy": lambda: (a @ x.T).T},
-    )
+    yield Case("gemv", f"{n} x {n}", partial(exact.gemv, a, x[0]), {"NumPy": lambda: a @ x[0]})
+    yield Case("gemv", f"{n} x {n}, 8 vectors", partial(exact.gemv, a, x), {"NumPy": lambda: (a @ x.T).T})
 
 
-def _sparse(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+def _sparse(random: np.random.Generator, shrink: int) -> Iterator[Case]:
     """A Laplacian's small whole values make many rounding ties, which cost an extra pass."""
     if not (sparse := _optional("scipy.sparse")):
         return
@@ -75,24 +65,17 @@ def _sparse(random: np.random.Generator, threads: int, shrink: int) -> Iterator[
     vector = x[:, 0].copy()
 
     def both(a: Any, shape: str) -> Iterator[Case]:
-        yield Case(
-            "spmv", shape, lambda: exact.spmv(a, vector, threads=threads), {"SciPy": lambda: a @ vector}
-        )
-        yield Case(
-            "spmm", f"{shape}, 8 vectors", lambda: exact.spmm(a, x, threads=threads), {"SciPy": lambda: a @ x}
-        )
+        yield Case("spmv", shape, partial(exact.spmv, a, vector), {"SciPy": lambda: a @ vector})
+        yield Case("spmm", f"{shape}, 8 vectors", partial(exact.spmm, a, x), {"SciPy": lambda: a @ x})
 
     yield from both(laplacian, f"Laplacian of {side}^3")
     yield from both(scattered, f"{n:,} rows of 8 at random")
 
 
-def _stencils(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+def _stencils(random: np.random.Generator, shrink: int) -> Iterator[Case]:
     ndimage, side = _optional("scipy.ndimage"), 160 // shrink
-    cube, seven, box = (
-        random.standard_normal((side,) * 3),
-        np.zeros((3, 3, 3)),
-        random.standard_normal((5, 5)),
-    )
+    cube, box = random.standard_normal((side,) * 3), random.standard_normal((5, 5))
+    seven = np.zeros((3, 3, 3))
     seven[1, 1, :] = seven[1, :, 1] = seven[:, 1, 1] = 1
     seven[1, 1, 1] = -6
 
@@ -104,33 +87,20 @@ def _stencils(random: np.random.Generator, threads: int, shrink: int) -> Iterato
 
     def case(shape: str, grid: Any, weights: Any, **peers: Call) -> Case:
         scipy = {"SciPy": ndimage and (lambda: ndimage.correlate(grid, weights))}
-        return Case("stencil", shape, lambda: exact.stencil(grid, weights, threads=threads), scipy | peers)
+        return Case("stencil", shape, partial(exact.stencil, grid, weights), scipy | peers)
 
     yield case(f"7 points on {side}^3", cube, seven, NumPy=slices)
     plane = random.standard_normal((10 * side,) * 2)
     yield case(f"5 x 5 on {len(plane)}^2", plane, box)
 
 
-def _others(random: np.random.Generator, threads: int, shrink: int) -> Iterator[Case]:
+def _others(random: np.random.Generator, shrink: int) -> Iterator[Case]:
     x, taps = random.standard_normal(10**6 // shrink**3), random.standard_normal(64)
-    yield Case(
-        "convolve",
-        f"{len(x):,} by 64",
-        lambda: exact.convolve(x, taps, threads=threads),
-        {"NumPy": lambda: np.convolve(x, taps)},
-    )
-
-    def transform(z: Any) -> Case:
-        return Case(
-            "fft", f"{len(z):,}", lambda: exact.fft(z, threads=threads), {"NumPy": lambda: np.fft.fft(z)}
-        )
-
-    yield from (transform(random.standard_normal(2 * (n // shrink)).view(complex)) for n in (65536, 60000))
+    shape = f"{len(x):,} by 64"
+    yield Case("convolve", shape, partial(exact.convolve, x, taps), {"NumPy": partial(np.convolve, x, taps)})
+    for n in 65536 // shrink, 60000 // shrink:
+        z = random.standard_normal(2 * n).view(complex)
+        yield Case("fft", f"{n:,}", partial(exact.fft, z), {"NumPy": partial(np.fft.fft, z)})
     n = 1000 // shrink
     a, b = random.standard_normal((n, n)), random.standard_normal(n)
-    yield Case(
-        "solve",
-        f"{n} x {n}",
-        lambda: exact.solve(a, b, threads=threads),
-        {"NumPy": lambda: np.linalg.solve(a, b)},
-    )
+    yield Case("solve", f"{n} x {n}", partial(exact.solve, a, b), {"NumPy": partial(np.linalg.solve, a, b)})

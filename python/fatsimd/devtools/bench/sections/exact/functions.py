@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fatsimd._errors import Error
 from fatsimd.devtools.bench.markdown import missing_figures, ratio_cell, samples_cell, table
 from fatsimd.devtools.bench.report import Record, paired_ratio
-from fatsimd.devtools.bench.timing import in_subprocess, interleave, median_seconds, wait_for_blas
+from fatsimd.devtools.bench.timing import Call, in_subprocess, interleave, median_seconds, wait_for_blas
 
 if TYPE_CHECKING:
     from fatsimd.devtools.bench.sections.exact.cases import Case
@@ -22,14 +22,15 @@ def measure(threads: int, repetitions: int, seconds: float, shrink: int = 1) -> 
 def _measure_all(threads: int, repetitions: int, seconds: float, shrink: int) -> list[Record]:
     from fatsimd.devtools.bench.sections.exact.cases import cases  # it needs NumPy
 
-    return [measure_case(case, threads, repetitions, seconds) for case in cases(threads, shrink)]
+    return [measure_case(case, threads, repetitions, seconds) for case in cases(shrink)]
 
 
 def measure_case(case: "Case", threads: int, repetitions: int, seconds: float) -> Record:
     """Each implementation first runs once, and must give about the same result as fatsimd."""
     import numpy as np
 
-    calls = {"fatsimd": case.ours} | {label: call for label, call in case.peers.items() if call}
+    calls: dict[str, Call] = {"fatsimd": functools.partial(case.ours, threads=threads)}
+    calls |= {label: call for label, call in case.peers.items() if call}
     results = {label: np.asarray(call()) for label, call in calls.items()}
     ours = results["fatsimd"]
     for label, result in results.items():

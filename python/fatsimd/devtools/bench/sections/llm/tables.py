@@ -33,16 +33,6 @@ _COSTS = {
 _MEMORY = ("weight", "kv_cache", "scratch", "resident", "peak")
 
 
-def result_tables(report: Record) -> Iterator[str]:
-    for tables in _means, _speeds, _scaling, _latencies, _costs, _memory:
-        yield from tables(report)
-
-
-def detail_tables(report: Record) -> Iterator[str]:
-    yield from _profiles(report)
-    yield from _flags(report)
-
-
 def describe_test(name: str, tokens: int, depth: int) -> str:
     return f"{name.capitalize()}, {tokens:,} tokens" + (f", {depth:,} deep" if depth else "")
 
@@ -186,3 +176,7 @@ def _flags(report: Record) -> Iterator[str]:
         if peer["seconds"]
     )
     return table("The peers' flags", "", ["Model", "Test", "Peer", "Flags", "Trial, tokens per second"], rows)
+
+
+RESULT_TABLES = _means, _speeds, _scaling, _latencies, _costs, _memory
+DETAIL_TABLES = _profiles, _flags
