@@ -16,8 +16,10 @@ from fatsimd import _native, cli
 from fatsimd._native import counters
 from fatsimd.core import sensors
 from fatsimd.core.statistics import mean_ratio_interval, ratio_interval
-from fatsimd.devtools.bench import blas, kernels, limits, meter, peers, workloads
+from fatsimd.devtools.bench import kernels, limits, workloads
 from fatsimd.devtools.bench.limits import streamed_bytes
+from fatsimd.devtools.bench.sections.kernels import blas
+from fatsimd.devtools.bench.sections.llm import meter, peers
 from fatsimd.llm.generate.runner import Runner
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="the fake peer is a script with a #! line")
@@ -227,7 +229,7 @@ def test_saved_files_are_whole_and_hold_no_path(compared, folder, tiny_gguf):
     texts = {path.name: path.read_text("utf-8") for path in (folder / "out").iterdir()}
     assert json.loads(texts["bench.json"]) == compared
     assert "ik_llama.cpp" in "".join(ElementTree.fromstring(texts["bench.svg"]).itertext())
-    assert "(bench.svg)" in texts["bench.md"]
+    assert "(bench.svg)" in texts["bench.md"] and "include its scheduler" in texts["bench.md"]
     assert not any(str(path) in text for path in (folder, tiny_gguf.parent) for text in texts.values())
     printed("--from", folder / "out/bench.json", "--out", folder / "again")
     assert {path.name: path.read_text("utf-8") for path in (folder / "again").iterdir()} == texts

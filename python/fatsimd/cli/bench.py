@@ -6,15 +6,16 @@ from typing import Any
 
 from fatsimd._errors import FileError
 from fatsimd.cli.common import check_writable, print_json, write_file
-from fatsimd.devtools.bench.peers import parse_peers
 from fatsimd.devtools.bench.report import KEYS, Record, merge, new_report
 from fatsimd.devtools.bench.sections.chart import render_chart
+from fatsimd.devtools.bench.sections.llm.peers import parse_peers
 from fatsimd.devtools.bench.sections.suite import measure, render_markdown, summarize
 from fatsimd.devtools.bench.settings import Settings
 
 _METHOD = """
-Both sides do llama-bench's work on the same file: random tokens, logits only after the prompt's last token,
-no sampling. They take turns, one repetition each, and each turn starts with a 16-token prompt to warm up.
+Both sides do llama-bench's work on the same file: random tokens, logits only after the prompt's last token.
+fatsimd's time includes its scheduler and greedy sampling; llama-bench does not sample.
+They take turns, one repetition each, and each turn starts with a 16-token prompt to warm up.
 At a depth, fatsimd fills its cache once. A peer with -d does too, and so does all its repetitions in one
 turn. A peer with only -gp refills it for every repetition, and has no figure for a prompt at a depth.
 """

@@ -2,9 +2,17 @@
 
 from dataclasses import dataclass
 
-from fatsimd.devtools.bench.peers import Peer
-
 SECTIONS = ("kernels", "model", "startup", "serve", "exact", "dsp", "exact-matmul")
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A llama-bench or a llama-server to compare with."""
+
+    label: str
+    program: str
+    flags: tuple[str, ...]  # the user's; without any, a trial chooses them
+    options: frozenset[str]  # all that its --help names
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from fatsimd._errors import ArgumentError
 from fatsimd.core.events import emit
 from fatsimd.core.statistics import percentile, ratio_interval
 from fatsimd.devtools.bench.report import Record
-from fatsimd.devtools.bench.summary import TESTS
+from fatsimd.devtools.bench.sections.llm.summary import TESTS
 from fatsimd.devtools.gate import state
 from fatsimd.devtools.gate.candidate import Candidate
 from fatsimd.devtools.gate.verdict import Unjudged, Verdict

@@ -8,18 +8,15 @@ from fatsimd.core.checks import real, thread_count, whole
 from fatsimd.devtools.bench import limits
 from fatsimd.devtools.bench.kernels import chosen_kernels, measure_kernels
 from fatsimd.devtools.bench.markdown import describe_machine, describe_threads
-from fatsimd.devtools.bench.model import choose_flags, measure_model
 from fatsimd.devtools.bench.report import CONFIDENCE, Record
 from fatsimd.devtools.bench.sections.audio import results as audio
 from fatsimd.devtools.bench.sections.exact import functions, matmul
 from fatsimd.devtools.bench.sections.kernels import blas
 from fatsimd.devtools.bench.sections.kernels.tables import kernel_tables
-from fatsimd.devtools.bench.sections.llm import serving, startup, summary
+from fatsimd.devtools.bench.sections.llm import model, serving, startup, summary
+from fatsimd.devtools.bench.sections.llm.subject import Subject, find_subjects
 from fatsimd.devtools.bench.sections.llm.tables import DETAIL_TABLES, RESULT_TABLES
-from fatsimd.devtools.bench.serving import measure_serving
 from fatsimd.devtools.bench.settings import SECTIONS, Settings
-from fatsimd.devtools.bench.startup import measure_startup
-from fatsimd.devtools.bench.subject import Subject, find_subjects
 
 # In the order of the Markdown report.
 _LLM_TABLES = (*RESULT_TABLES, startup.tables, serving.tables, *DETAIL_TABLES)
@@ -85,11 +82,11 @@ def measure(settings: Settings, report: Record) -> Iterator[str]:
         if "startup" in sections:
             for count in threads:
                 yield f"{subject.label}: start-up"
-                report["startup"].append(measure_startup(subject, settings, count))
+                report["startup"].append(startup.measure(subject, settings, count))
         if "serve" in sections:
             for count in threads:
                 yield f"{subject.label}: serving"
-                report["serving"].append(measure_serving(subject, settings, count))
+                report["serving"].append(serving.measure(subject, settings, count))
 
 
 def _measure_model(subject: Subject, settings: Settings, threads: list[int], report: Record) -> Iterator[str]:
@@ -97,11 +94,11 @@ def _measure_model(subject: Subject, settings: Settings, threads: list[int], rep
         where = subject.label + (f", {depth} deep" if depth else "")
         if settings.peers:
             yield f"{where}: the peers' flags"
-        flags = choose_flags(subject, settings, max(threads), depth)
+        flags = model.choose_flags(subject, settings, max(threads), depth)
         for count in threads:
             yield f"{where}, {describe_threads(count)}"
             limits.measure(report, count, _SAMPLES_PER_LIMIT * settings.seconds / 2, only="memory")
-            report["models"].append(measure_model(subject, settings, count, depth, flags))
+            report["models"].append(model.measure(subject, settings, count, depth, flags))
 
 
 def summarize(report: Record) -> None:

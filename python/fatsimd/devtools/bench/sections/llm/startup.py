@@ -1,13 +1,119 @@
-"""The section `startup`."""
+"""The section `startup`: from a process's start to its first token, with a warm and a cold page cache."""
 
-from collections.abc import Iterator
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
-from fatsimd.devtools.bench.markdown import (
-    missing_figures,
-    samples_cell,
-    table,
-)
+from fatsimd._errors import Error
+from fatsimd.core.receipt import unknown
+from fatsimd.devtools.bench.markdown import missing_figures, samples_cell, table
 from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.bench.sections.llm import peers
+from fatsimd.devtools.bench.sections.llm.subject import Subject
+from fatsimd.devtools.bench.settings import Settings
+from fatsimd.devtools.bench.timing import Call, interleave
+
+
+class _Command(NamedTuple):
+    words: Sequence[str]
+    marker: bytes = b""  # the output that shows that the token is there; by default any output
+    cache: str | None = None  # in place of the user's FATSIMD_CACHE
+
+
+def measure(subject: Subject, settings: Settings, threads: int) -> Record:
+    ours = [*subject.command("run", threads, settings.kv_cache), "Hi", "--raw", "-n", "1"]
+    case, tests = peers.Case(subject.location, threads, 0, settings.kv_cache), [peers.Test("generation", 1)]
+    commands = {"fatsimd": _Command(ours)}
+    for peer in settings.peers:  # not with the trial's flags: repacking would only slow a start
+        commands[peer.label] = _Command(peers.command(peer, case, tests, peer.flags, 1), b"samples_ns")
+
+    results: dict[str, Record] = {label: {"warm": [], "cold": []} for label in commands}
+    for label, command in commands.items():  # fills the page cache, and whatever caches the program keeps
+        if _seconds_until(command) is None:
+            if label == "fatsimd":
+                raise Error(f"`fatsimd run -m {subject.model}` failed, so its start cannot be timed")
+            results[label] = unknown("warm", "it failed") | unknown("cold", "it failed")
+
+    def samplers(state: str, evicted: Sequence[Path]) -> dict[str, Call]:
+        return {key: partial(_add, results[key], state, each, evicted) for key, each in commands.items()}
+
+    packed: Record = {"warm": []}
+    with tempfile.TemporaryDirectory() as cache:
+        from_cache = _Command([*ours, "--cache-packed"], cache=cache)
+        _seconds_until(from_cache)
+        # A peer's label has no spaces, so it cannot be one of these.
+        others: dict[str, Call] = {
+            "Python alone": lambda: _seconds_until(_Command([sys.executable, "-c", "print(flush=True)"])),
+            "from cache": lambda: _add(packed, "warm", from_cache, ()),
+        }
+        python = interleave(others | samplers("warm", ()), settings.repetitions)["Python alone"]
+    interleave(samplers("cold", subject.files), settings.repetitions)
+    own = results.pop("fatsimd") | {"packed": packed["warm"]}
+    return {"model": subject.label, "threads": threads, "python": python, **own, "peers": results}
+
+
+def _add(result: Record, state: str, command: _Command, evicted: Sequence[Path]) -> None:
+    """Adds a sample, or replaces the samples by the reason why one could not be taken."""
+    if result[state] is None:
+        return
+    if evicted and not _evict(evicted):
+        result |= unknown(state, "the system cannot drop a file from its page cache")
+        return
+    before = _read_by_children()
+    seconds = _seconds_until(command)
+    if seconds is None:
+        result |= unknown(state, "it failed")
+    elif 2 * (_read_by_children() - before) < sum(file.stat().st_size for file in evicted):
+        result |= unknown(
+            state, "the file was not read from storage: it is mapped by a process, or in memory"
+        )
+    else:
+        result[state].append(seconds)
+
+
+def _seconds_until(command: _Command) -> float | None:
+    """None if the program fails. Its exit is waited for, but not timed."""
+    start, seconds, output = time.perf_counter(), None, b""
+    with subprocess.Popen(
+        command.words,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        env=os.environ | {"FATSIMD_CACHE": command.cache} if command.cache else None,
+    ) as process:
+        while process.stdout and (more := process.stdout.read(1 << 16)):
+            output += more
+            if seconds is None and command.marker in output:
+                seconds = time.perf_counter() - start
+    return None if process.returncode else seconds
+
+
+def _evict(files: Sequence[Path]) -> bool:
+    if sys.platform != "linux":
+        return False
+    try:
+        for path in files:
+            with path.open("rb") as file:
+                os.fdatasync(file.fileno())  # pages that are not yet written cannot be dropped
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    except OSError:
+        return False
+    return True
+
+
+def _read_by_children() -> int:
+    if sys.platform != "linux":
+        return 0
+    import resource
+
+    return 512 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
 
 
 def tables(report: Record) -> Iterator[str]:

@@ -41,6 +41,14 @@ def _where(model: Record, name: str) -> list[object]:
     return [model["model"], model["threads"], describe_test(name, model[name]["tokens"], model["depth"])]
 
 
+def _loop_note(report: Record) -> Iterator[str]:
+    """Rows without "loop" come from fatsimd 0.1.0."""
+    if any("loop" in model for model in report["models"]):
+        older = sum("loop" not in model for model in report["models"])
+        note = "fatsimd's times include its scheduler, sampling and detokenizing; llama-bench's do not."
+        yield note + (f" {older} of the rows are older, and time only forward passes." if older else "")
+
+
 def _means(report: Record) -> Iterator[str]:
     rows = []
     for mean in report["summary"]["means"]:
@@ -178,5 +186,5 @@ def _flags(report: Record) -> Iterator[str]:
     return table("The peers' flags", "", ["Model", "Test", "Peer", "Flags", "Trial, tokens per second"], rows)
 
 
-RESULT_TABLES = _means, _speeds, _scaling, _latencies, _costs, _memory
+RESULT_TABLES = _loop_note, _means, _speeds, _scaling, _latencies, _costs, _memory
 DETAIL_TABLES = _profiles, _flags

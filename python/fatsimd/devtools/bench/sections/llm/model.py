@@ -1,4 +1,4 @@
-"""A whole model, in turns with its peers.
+"""The section `model`: a whole model, interleaved with its peers.
 
 The work is llama-bench's: a prompt of random tokens with logits only after its last, or generation from one
 token. As there, a sample from an empty context starts with new buffers, after a short prompt has touched
@@ -12,17 +12,18 @@ import random
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from fatsimd import _native
 from fatsimd.core.receipt import unknown
 from fatsimd.core.statistics import percentile
-from fatsimd.devtools.bench import meter, peers
-from fatsimd.devtools.bench.peers import Case, ChosenFlags, Peer, Test
 from fatsimd.devtools.bench.report import Record, spread
-from fatsimd.devtools.bench.settings import Settings
-from fatsimd.devtools.bench.subject import Subject
+from fatsimd.devtools.bench.sections.llm import meter, peers
+from fatsimd.devtools.bench.sections.llm.peers import Case, ChosenFlags, Test
+from fatsimd.devtools.bench.sections.llm.subject import Subject
+from fatsimd.devtools.bench.settings import Peer, Settings
+from fatsimd.devtools.bench.timing import interleave
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.graph.causal import CausalGraph
@@ -40,11 +41,8 @@ class _Sample(NamedTuple):
 
 
 def _tests(settings: Settings) -> list[Test]:
-    return [
-        test
-        for test in (Test("prompt", settings.prompt), Test("generation", settings.generate))
-        if test.tokens
-    ]
+    both = Test("prompt", settings.prompt), Test("generation", settings.generate)
+    return [test for test in both if test.tokens]
 
 
 def choose_flags(subject: Subject, settings: Settings, threads: int, depth: int) -> Flags:
@@ -94,34 +92,29 @@ class _Workload:
         return [self._random.randrange(self._engine.network.vocabulary) for _ in range(count)]
 
 
-def measure_model(subject: Subject, settings: Settings, threads: int, depth: int, flags: Flags) -> Record:
+def measure(subject: Subject, settings: Settings, threads: int, depth: int, flags: Flags) -> Record:
     tests, peak_is_ours = _tests(settings), meter.forget_peak()
     context = depth + max(settings.prompt, settings.generate, peers.WARM_UP_TOKENS, _PROFILED_TOKENS) + 1
     with meter.metering() as loading:
         engine = load_engine(subject.model, subject.quant, threads, context, settings.kv_cache)
     workload, ours = _Workload(engine, depth), {test: list[_Sample]() for test in tests}
 
-    def our_turn(_: int) -> None:
+    def sample_ours() -> None:
         workload.run(Test("prompt", peers.WARM_UP_TOKENS), timed=False)
         for test in tests:
             # Reading the clock around each kernel is nothing to a prompt, but would show in a token.
             ours[test].append(workload.run(test, timed=test.name == "prompt"))
 
     case = Case(subject.location, threads, depth, settings.kv_cache)
-    theirs = {peer.label: _peer_records(peer, tests, depth, flags[peer.label]) for peer in settings.peers}
-    turns: list[Callable[[int], None]] = [our_turn]
+    samplers, theirs = {"fatsimd": sample_ours}, {}
     for peer in settings.peers:
-        turns.append(functools.partial(_peer_turn, peer, case, settings, flags, theirs[peer.label]))
-    for repetition in range(settings.repetitions):
-        first = repetition % len(turns)  # so that no side always runs after the same other one
-        for turn in turns[first:] + turns[:first]:
-            turn(repetition)
+        theirs[peer.label] = records = _peer_records(peer, tests, depth, flags[peer.label])
+        rounds = iter(range(settings.repetitions))
+        samplers[peer.label] = functools.partial(_sample_peer, peer, case, settings, flags, records, rounds)
+    interleave(samplers, settings.repetitions, rotate=True)
 
     graph, receipts = engine.network.graph, [sample.receipt for test in tests for sample in ours[test]]
-    held = {
-        name: max((each[name] for each in receipts), default=0)
-        for name in ("scratch_bytes", "kv_cache_bytes")
-    }
+    held = {name: max(each[name] for each in receipts) for name in ("scratch_bytes", "kv_cache_bytes")}
     record: Record = {
         "model": subject.label,
         "threads": threads,
@@ -136,13 +129,10 @@ def measure_model(subject: Subject, settings: Settings, threads: int, depth: int
         | meter.resident_memory(peak_is_ours),
     }
     for test in tests:
-        record[test.name] = _summary(test, ours[test]) | {
-            "peers": {label: each[test] for label, each in theirs.items()}
-        }
-    if settings.prompt:
-        record["prompt"]["macs_per_second"] = (
-            _macs_per_token(graph) * record["prompt"]["tokens_per_second"]["median"]
-        )
+        of_peers = {label: records[test] for label, records in theirs.items()}
+        record[test.name] = _summary(test, ours[test]) | {"peers": of_peers}
+    if prompt := record.get("prompt"):
+        prompt["macs_per_second"] = _macs_per_token(graph) * prompt["tokens_per_second"]["median"]
     if settings.generate:
         generation, nbytes = record["generation"], _bytes_per_token(graph, depth + settings.generate // 2)
         rate = nbytes * generation["tokens_per_second"]["median"]
@@ -220,7 +210,7 @@ def _peer_records(
         else:
             records[test] = {
                 "seconds": [],
-                # Filling the cache costs many samples, so a peer that can keep it does them all in one turn.
+                # Filling the cache costs many samples, so a peer that can keep it takes all in one round.
                 "paired": not (depth and "-d" in peer.options),
                 "flags": peers.without_folders(" ".join(flags[test.name].flags)),
                 "trial": flags[test.name].trial,
@@ -228,16 +218,22 @@ def _peer_records(
     return records
 
 
-def _peer_turn(
-    peer: Peer, case: Case, settings: Settings, flags: Flags, records: dict[Test, Record], repetition: int
+def _sample_peer(
+    peer: Peer,
+    case: Case,
+    settings: Settings,
+    flags: Flags,
+    records: dict[Test, Record],
+    rounds: Iterator[int],
 ) -> None:
+    is_middle_round = next(rounds) == settings.repetitions // 2
     if isinstance(chosen := flags[peer.label], str):
         return
     due = [test for test, record in records.items() if record["seconds"] is not None]
     for shared, group in itertools.groupby(due, lambda test: chosen[test.name].flags):
         tests = list(group)
         paired = records[tests[0]]["paired"]
-        if not paired and repetition != settings.repetitions // 2:
+        if not paired and not is_middle_round:
             continue
         try:
             results = peers.run(peer, case, tests, shared, 1 if paired else settings.repetitions)

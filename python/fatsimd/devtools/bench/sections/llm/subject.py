@@ -1,5 +1,6 @@
 """A model to measure, found and checked before any measuring starts."""
 
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,11 @@ class Subject(NamedTuple):
     label: str  # never a path
     location: Path
     files: tuple[Path, ...]
+
+    def command(self, action: str, threads: int, kv_cache: str) -> list[str]:
+        """The start of a command line of fatsimd that loads it."""
+        words = [sys.executable, "-m", "fatsimd", action, "-m", self.model, "--threads", str(threads)]
+        return [*words, "--kv-cache", kv_cache, *(["--quant", self.quant] if self.quant else [])]
 
 
 def find_subjects(settings: Settings) -> list[Subject]:

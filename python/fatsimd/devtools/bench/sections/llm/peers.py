@@ -7,12 +7,13 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from fatsimd._errors import ArgumentError, Error
 from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.bench.settings import Peer
 
 WARM_UP_TOKENS = 16
 # A trial is short and noisy, so the usual best flags stay unless others are clearly faster.
@@ -23,14 +24,6 @@ _OUR_OPTIONS = re.compile(r"-([mpntdro]|pg|gp)|--(model|n-prompt|n-gen|n-depth|t
 
 class PeerError(Error):
     """A peer failed, or printed no result."""
-
-
-@dataclass(frozen=True)
-class Peer:
-    label: str
-    program: str
-    flags: tuple[str, ...]  # the user's; without any, a trial chooses them
-    options: frozenset[str]  # all that its --help names
 
 
 class Test(NamedTuple):
@@ -124,20 +117,10 @@ def command(
     peer: Peer, case: Case, tests: Sequence[Test], flags: Sequence[str], repetitions: int
 ) -> list[str]:
     """Without the peer's own warm-up, which is a whole prompt in one peer and a token in the other."""
-    prompts, steps = (
-        [test.tokens for test in tests if test.name == name] for name in ("prompt", "generation")
-    )
-    words = [
-        peer.program,
-        "-m",
-        str(case.model),
-        "-t",
-        str(case.threads),
-        "-r",
-        str(repetitions),
-        "-o",
-        "json",
-    ]
+    prompts = [test.tokens for test in tests if test.name == "prompt"]
+    steps = [test.tokens for test in tests if test.name == "generation"]
+    words = [peer.program, "-m", str(case.model), "-t", str(case.threads)]
+    words += ["-r", str(repetitions), "-o", "json"]
     if case.depth:
         words += ["-d", str(case.depth)] if "-d" in peer.options else ["-gp", f"{case.depth},{steps.pop()}"]
     words += ["-p", ",".join(map(str, prompts or [0])), "-n", ",".join(map(str, steps or [0]))]
@@ -164,9 +147,8 @@ def run(
         results: list[Record] = json.JSONDecoder().raw_decode(done.stdout, start.start() if start else 0)[0]
         for result in results:
             result["seconds"] = [nanoseconds / 1e9 for nanoseconds in result["samples_ns"]]
-            result["test"] = (
-                Test("generation", result["n_gen"]) if result["n_gen"] else Test("prompt", result["n_prompt"])
-            )
+            steps = result["n_gen"]
+            result["test"] = Test("generation", steps) if steps else Test("prompt", result["n_prompt"])
     except (ValueError, TypeError, KeyError):
         raise PeerError("it did not print llama-bench's JSON") from None
     return results
@@ -206,9 +188,8 @@ def choose_flags(peer: Peer, case: Case, tests: Sequence[Test], trial_tokens: in
         for flash in attentions.split(","):
             alike = [result for result in results if bool(result.get("flash_attn")) == (flash == "1")]
             for test in short:
-                speeds[test.name][("-fa", flash, *load)] = test.tokens / min(
-                    result_of(alike, test)["seconds"]
-                )
+                seconds = min(result_of(alike, test)["seconds"])
+                speeds[test.name][("-fa", flash, *load)] = test.tokens / seconds
     return {name: _choice(tried, usual) for name, tried in speeds.items()}
 
 

@@ -1,3 +1,0 @@
-"""TRANSITIONAL"""
-
-TESTS = ("prompt", "generation")
