@@ -35,10 +35,10 @@ def main() -> None:
             counts = out.receipt["generation"]
             speeds[speculate].append(counts["tokens_per_second"])
             texts.add(out.text)
-        plain, guessing = map(statistics.median, speeds.values())
+        plain, drafting = map(statistics.median, speeds.values())
         print(
-            f"{name}: {plain:.0f} tokens/s without and {guessing:.0f} with, {guessing / plain:.2f} times; "
-            f"{counts['right_guesses']} of {counts['guessed_tokens']} guesses were right; "
+            f"{name}: {plain:.0f} tokens/s without and {drafting:.0f} with, {drafting / plain:.2f} times; "
+            f"{counts['right_guesses']} of {counts['guessed_tokens']} draft tokens were accepted; "
             + ("the same text" if len(texts) == 1 else "DIFFERENT TEXTS")
         )
 

@@ -106,7 +106,7 @@ def test_score_does_not_hold_all_logits(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def spelling(tmp_path_factory):
+def detokenized(tmp_path_factory):
     """Turns pieces of bytes into the tokens that hold just those."""
     emoji = "😀".encode()
     parts = [b"xE", b"Dy", emoji[:2], emoji[:3], emoji[1:], emoji[2:]]
@@ -126,20 +126,20 @@ def spelling(tmp_path_factory):
     return shown
 
 
-def test_no_part_of_a_stop_string_is_shown(spelling):
-    assert spelling([b"xE", b"N", b"Dy", b"z"], "END") == (["x", "", "", ""], 1)
-    assert spelling([b"xE", b"N"], "END") == (["x", "", "EN"], 2)
-    assert spelling([b"xE", b"N", b"E", b"N", b"Dy"], "END") == (["x", "", "EN", "", "", ""], 2)
-    assert spelling([b"xE", b"N", b"Dy"], "y", "END", "ND") == (["x", "", "", ""], 1)
-    assert spelling([b"a", b"a", b"a", b"b"], "aab") == (["", "", "a", "", ""], 1)
+def test_no_part_of_a_stop_string_is_shown(detokenized):
+    assert detokenized([b"xE", b"N", b"Dy", b"z"], "END") == (["x", "", "", ""], 1)
+    assert detokenized([b"xE", b"N"], "END") == (["x", "", "EN"], 2)
+    assert detokenized([b"xE", b"N", b"E", b"N", b"Dy"], "END") == (["x", "", "EN", "", "", ""], 2)
+    assert detokenized([b"xE", b"N", b"Dy"], "y", "END", "ND") == (["x", "", "", ""], 1)
+    assert detokenized([b"a", b"a", b"a", b"b"], "aab") == (["", "", "a", "", ""], 1)
 
 
 @pytest.mark.parametrize("cut", [1, 2, 3])
-def test_a_character_over_two_tokens(spelling, cut):
+def test_a_character_over_two_tokens(detokenized, cut):
     parts = [b"a", "😀".encode()[:cut], "😀".encode()[cut:], b"b"]
-    assert spelling(parts) == (["a", "", "😀", "b", ""], 4)
-    assert spelling(parts, "😀") == (["a", "", "", ""], 1)
-    assert spelling(parts[:2]) == (["a", "", "\ufffd"], 2)
+    assert detokenized(parts) == (["a", "", "😀", "b", ""], 4)
+    assert detokenized(parts, "😀") == (["a", "", "", ""], 1)
+    assert detokenized(parts[:2]) == (["a", "", "\ufffd"], 2)
 
 
 def test_a_stop_string_ends_a_stream(model):

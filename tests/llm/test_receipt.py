@@ -168,3 +168,15 @@ def test_a_q4_k_m_whose_rows_are_no_multiple_of_256_runs_on_vector_kernels(tmp_p
         ("q5_0", SETS[-1]),
         ("q8_0", SETS[-1]),
     }
+
+
+def test_the_kernels_reports_are_only_parsed_for_a_receipt_and_do_not_change_meanwhile(
+    tiny_gguf, monkeypatch
+):
+    model, parsed, loads = fatsimd.load(tiny_gguf), [], json.loads
+    model.generate([1], 1)
+    monkeypatch.setattr(json, "loads", lambda text: parsed.append(text) or loads(text))
+    out = model.generate([2], 3, ignore_eos=True, speculate=False)
+    model.generate([3], 9, ignore_eos=True)
+    assert not parsed
+    assert sum(line["calls"] for line in lines(out.receipt, "embed")) == 3 and parsed

@@ -172,8 +172,8 @@ def test_the_same_alone_among_seven_others_and_from_the_cache(server, prose, tem
         together == alone and reply.receipt["batched_with"] == 7 and reply.receipt["prompt"]["tokens"] > 100
     )
     assert reply.usage.prompt_tokens_details.cached_tokens == 0
-    guessed, reply = ask(prompts[0])
-    assert guessed == alone[:1] and (temperature or reply.receipt["generation"]["right_guesses"])
+    speculated, reply = ask(prompts[0])
+    assert speculated == alone[:1] and (temperature or reply.receipt["generation"]["right_guesses"])
     with ThreadPoolExecutor(8) as clients:
         warm = list(clients.map(ask, prompts))
         assert (

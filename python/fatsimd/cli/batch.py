@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, progress_bar
-from fatsimd.cli.generating import add_generation_options, decoded, generation_options
+from fatsimd.cli.generation import add_generation_options, decoded, generation_options
 from fatsimd.core.checks import whole
 from fatsimd.llm.chat.dates import checked_moment
 from fatsimd.llm.jobs.batch.inputs import checked_input
@@ -46,12 +46,13 @@ def run(arguments: argparse.Namespace, load: Loader = open_engine) -> int:
 
             cluster = stack.enter_context(connect(arguments.scheduler))
         engine = load(arguments)
-        with _progress(output, requests.count) as report:
-            tally = run_job(engine, requests, output, arguments.receipts, date, slots, cluster, report)
-    if tally.failed:
-        _say(f"fatsimd: {tally.failed} of {tally.done} requests failed, the first {tally.first_failure}")
+        with _progress_reporter(output, requests.count) as report:
+            progress = run_job(engine, requests, output, arguments.receipts, date, slots, cluster, report)
+    if progress.failed:
+        failed = f"{progress.failed} of {progress.done} requests failed"
+        _say(f"fatsimd: {failed}, the first {progress.first_failure}")
         return 1
-    _say(f"{output}: all {tally.done} requests are answered")
+    _say(f"{output}: all {progress.done} requests are answered")
     return 0
 
 
@@ -70,7 +71,7 @@ def _check_files(source: Path, written: list[Path]) -> None:
 
 
 @contextlib.contextmanager
-def _progress(output: Path, total: int) -> Iterator[Callable[[int], None]]:
+def _progress_reporter(output: Path, total: int) -> Iterator[Callable[[int], None]]:
     """A bar on a terminal, and else a line now and then."""
     logged: float | None = None
 

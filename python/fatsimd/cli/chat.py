@@ -9,7 +9,7 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError, ContextLengthError
 from fatsimd.cli.common import add_model_options, open_engine
-from fatsimd.cli.generating import (
+from fatsimd.cli.generation import (
     add_generation_options,
     decoded,
     first_messages,
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
     options, system = generation_options(arguments), first_messages(arguments)
     model = Model(open_engine(arguments))
     empty = model.chat_prompt([*system, _message("user", "")], date=arguments.date)
-    model.stream(empty, **options).close()  # what would fail every turn fails now
+    model.stream(empty, **options).close()  # so that options which would fail every turn fail now
     is_terminal = sys.stdin is not None and sys.stdin.isatty()
     if is_terminal:
         print(_HELP, file=sys.stderr)
@@ -56,14 +56,17 @@ def run(arguments: argparse.Namespace) -> int:
             history = []
             continue
         try:
-            history, prompt = _fitted(model, system, [*history, _message("user", text)], arguments.date)
+            history, prompt = _fit_to_context(
+                model, system, [*history, _message("user", text)], arguments.date
+            )
             history.append(_message("assistant", _answer(model, prompt, options)))
         except ArgumentError as error:
             print(f"fatsimd: {error}", file=sys.stderr)
             status = int(not is_terminal)
         except KeyboardInterrupt:  # before the answer began, or a second time
             print("\n[stopped]", file=sys.stderr)
-        del history[len(history) // 2 * 2 :]  # only a turn without an answer is lost
+        if len(history) % 2:  # the last message got no answer
+            history.pop()
     return status
 
 
@@ -71,8 +74,10 @@ def _message(role: str, text: str) -> dict[str, str]:
     return {"role": role, "content": decoded(text)}
 
 
-def _fitted(model: Model, system: Messages, turns: Messages, date: str | None) -> tuple[Messages, Prompt]:
-    """When the context is nearly full, the older half of the turns goes: that spoils the cache only once."""
+def _fit_to_context(
+    model: Model, system: Messages, turns: Messages, date: str | None
+) -> tuple[Messages, Prompt]:
+    """Drops the older half of the turns at once, since every drop makes the cached prefix useless."""
     room, kept = model.context - min(_ANSWER_ROOM, model.context // 4), turns
     while len((prompt := model.chat_prompt(system + kept, date=date)).ids) > room and len(kept) > 1:
         kept = kept[max(len(kept) // 4, 1) * 2 :]
@@ -112,7 +117,7 @@ def _piped() -> Iterator[str]:
         for number, inner in lines:
             if inner.strip() == _FENCE:
                 break
-            fenced += "\n" * (number - start) + inner  # blank lines are not given
+            fenced += "\n" * (number - start) + inner  # read_lines skips blank lines
             start = number
         yield fenced.lstrip("\n")
 
@@ -136,9 +141,9 @@ def _typed() -> Iterator[str]:
                 yield text
 
 
-def _ask(sign: str) -> str:
-    """The sign must not land among the answers when those go to a file."""
+def _ask(prompt: str) -> str:
+    """The prompt must not end up among the answers when those go to a file."""
     if sys.stdout.isatty():
-        return input(sign)
-    print(sign, end="", file=sys.stderr, flush=True)
+        return input(prompt)
+    print(prompt, end="", file=sys.stderr, flush=True)
     return input()

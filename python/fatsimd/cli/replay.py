@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from fatsimd._errors import FileError
-from fatsimd.cli.generating import decoded, read_prompt
+from fatsimd.cli.generation import decoded, read_prompt
 from fatsimd.core.text_files import read_text, source_name
 from fatsimd.llm.jobs.replay import check_receipt, replay
 
@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     receipt = _read_json(arguments.receipt)
-    if isinstance(receipt, dict) and "schema" not in receipt:  # an answer that holds its receipt
+    if isinstance(receipt, dict) and "schema" not in receipt:  # a server's response that holds its receipt
         receipt = receipt.get("receipt")
     check_receipt(source_name(arguments.receipt), receipt)
     prompt = None if arguments.prompt is None else decoded(arguments.prompt)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fatsimd._errors import ArgumentError
 from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, write_file
-from fatsimd.cli.generating import (
+from fatsimd.cli.generation import (
     add_generation_options,
     decoded,
     first_messages,

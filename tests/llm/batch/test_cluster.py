@@ -22,13 +22,13 @@ LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127
 WITHOUT_FATSIMD = "import sys; sys.modules['fatsimd'] = None"
 DIES_IN_ITS_THIRD_ANSWER = """
 import itertools, os, signal
-from fatsimd.llm.jobs.batch import answering
-count, lines = itertools.count(1), answering.answer_lines
+from fatsimd.llm.jobs.batch import local
+count, lines = itertools.count(1), local.answer_output
 def dying(*given):
     if next(count) == 3:
         os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
     return lines(*given)
-answering.answer_lines = dying
+local.answer_output = dying
 """
 OTHER_NUMERICS = """
 from fatsimd import _native

@@ -1,4 +1,4 @@
-"""Keeps an answer to a JSON Schema or a regular expression, through llguidance."""
+"""Constrains an output to a JSON Schema or a regular expression, through llguidance."""
 
 import threading
 import weakref
@@ -24,7 +24,7 @@ _BUILDING = threading.Lock()
 
 
 class _Vocabulary:
-    """As llguidance takes one. An extra last token stands for all that end the answer."""
+    """In the form that llguidance takes. One extra token at the end stands for all stop tokens."""
 
     bos_token_id = None
 
@@ -37,7 +37,7 @@ class _Vocabulary:
         self._longest, self._tokenizer = max(map(len, self._ids)), weakref.proxy(tokenizer)
 
     def __call__(self, data: bytes) -> list[int]:
-        """The tokens of text that the grammar forces: the usual ones, if they give just these bytes."""
+        """Tokenizes text that the grammar forces: as usual if that keeps its bytes, and else greedily."""
         ids: list[int] = self._tokenizer.tokenize(data.decode(errors="replace"))
         if b"".join(self.tokens[id] for id in ids) == data:
             return ids
@@ -58,7 +58,7 @@ def _trie(tokenizer: Tokenizer) -> llguidance.LLTokenizer:
 
 
 class Constraint:
-    """Follows one answer."""
+    """The state of the grammar for one sequence."""
 
     def __init__(self, options: Options, tokenizer: Tokenizer) -> None:
         self._name = "regex" if options.json_schema is None else "json_schema"
@@ -76,7 +76,7 @@ class Constraint:
 
     @property
     def is_complete(self) -> bool:
-        """Nothing can follow."""
+        """Whether no token can follow."""
         return self._matcher.is_stopped()
 
     def mask(self, row: Row) -> None:

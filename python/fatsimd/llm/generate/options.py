@@ -12,7 +12,7 @@ from fatsimd.llm.chat.renderer import check_text
 
 MOST_ALTERNATIVES = 100
 _MOST_STOPS, _LONGEST_STOP = 64, 1000
-_WRAPPER = {"name", "description", "strict", "schema"}
+_WRAPPER_KEYS = {"name", "description", "strict", "schema"}
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Options:
     regex: str | None = None
     logprobs: int | None = None  # how many likeliest alternatives each token's log-probability comes with
     prompt_logprobs: int | None = None
-    choice: int = 0  # one seed has a separate draw for each
+    choice: int = 0  # each value gives a different draw from the same seed
     # These never change an answer.
     speculate: bool = True
     cache_prompt: bool = True
     record_prompt: bool = False
 
     def deciding(self) -> dict[str, Any]:
-        """Those that decide the answer, as a receipt holds them."""
+        """The options that the output depends on, as a receipt holds them."""
         return {name: value for name, value in vars(self).items() if name not in _NEUTRAL}
 
 
@@ -51,7 +51,7 @@ _NEUTRAL = ("speculate", "cache_prompt", "record_prompt")
 
 
 def checked_options(given: Mapping[str, Any]) -> Options:
-    """None stands for the default, but in max_tokens. Draws a seed if one is needed, for the receipt."""
+    """None stands for the default, except in max_tokens. A missing seed is drawn, so the receipt has it."""
     checked: dict[str, Any] = {}
     for name, value in given.items():
         if name not in _CHECKS:
@@ -85,8 +85,8 @@ def _biases(name: str, value: Any) -> dict[int, float]:
         raise ArgumentError(f"{name} is {value!r:.60}; it must map token ids to numbers")
     biases = {}
     for key, bias in value.items():
-        is_spelled = isinstance(key, str) and key.isdecimal() and len(key) < 12  # JSON has only such keys
-        token = whole(f"a token id in {name}", int(key) if is_spelled else key, 0)
+        is_number = isinstance(key, str) and key.isdecimal() and len(key) < 12  # JSON's keys are strings
+        token = whole(f"a token id in {name}", int(key) if is_number else key, 0)
         biases[token] = real(f"{name}[{token}]", bias, -100, 100)
     return biases
 
@@ -99,7 +99,7 @@ def _schema(name: str, value: Any) -> dict[str, Any]:
         raise ArgumentError(f"{name} is not JSON: {error}") from None
     if not isinstance(schema, dict):
         raise ArgumentError(f"{name} is {value!r:.60}; it must be an object, such as {{'type': 'object'}}")
-    if "schema" in schema and schema.keys() <= _WRAPPER:  # as a schema, it would allow anything
+    if "schema" in schema and schema.keys() <= _WRAPPER_KEYS:  # as a schema, it would allow anything
         raise ArgumentError(f'{name} only wraps a schema, as in OpenAI\'s API; give its "schema" alone')
     return schema
 

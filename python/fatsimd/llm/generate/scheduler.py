@@ -11,7 +11,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from fatsimd._errors import Error, OutOfMemoryError
-from fatsimd.core.receipt import Spent
+from fatsimd.core.receipt import Elapsed
 from fatsimd.llm.generate.prefix_cache import PrefixCache, common_length
 from fatsimd.llm.generate.runner import Runner
 from fatsimd.llm.generate.sampler import Sampler
@@ -21,7 +21,7 @@ from fatsimd.llm.graph.reports import Snapshot, snapshot
 
 _MOST_PREFILL_LOGITS = 64  # rows of logits for prompts in one batch, which bounds their memory
 _PREFILL_BESIDE_DECODE = 128  # the most rows of prompts in a batch that decoding sequences must wait for
-_MOST_ROWS_WITH_DRAFTS = 8  # in a fuller batch, a row costs too much to be spent on a draft token
+_MOST_ROWS_WITH_DRAFTS = 8  # in a fuller batch, a row costs too much to be elapsed on a draft token
 _PREFIX_WORTH_WAITING = 32  # a sequence waits if a running one is about to cache this many more of its tokens
 
 
@@ -87,7 +87,7 @@ class Scheduler:
 
     def step(self) -> list[Sequence]:
         """Runs one batch, and returns the sequences that advanced. Finished ones have been removed."""
-        start = Spent.now()
+        start = Elapsed.now()
         finished = self._admit() if self.waiting else []
         chunks = self._schedule(finished)
         if chunks:
@@ -96,11 +96,11 @@ class Scheduler:
         for chunk in chunks:
             valid_rows.append(self._advance(chunk, first_row))
             first_row += chunk.logit_rows
-        spent = Spent.now().since(start)
+        elapsed = Elapsed.now().since(start)
         for chunk, rows in zip(chunks, valid_rows, strict=True):
             usage = chunk.sequence.usage
             usage.batched_with = max(usage.batched_with, len(chunks) - 1)
-            (usage.prefill if chunk.is_prefill else usage.decode).add(rows, spent)
+            (usage.prefill if chunk.is_prefill else usage.decode).add(rows, elapsed)
             if chunk.sequence.is_finished:
                 self._finish(chunk.sequence)
         return finished + [chunk.sequence for chunk in chunks]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from fatsimd.core.receipt import Spent, make_receipt, unknown
+from fatsimd.core.receipt import Elapsed, make_receipt, unknown
 from fatsimd.llm.graph.reports import Snapshot, since
 
 
@@ -16,10 +16,10 @@ class Phase:
     wall: float = 0.0
     cpu: float = 0.0
 
-    def add(self, tokens: int, spent: Spent) -> None:
+    def add(self, tokens: int, elapsed: Elapsed) -> None:
         self.tokens += tokens
-        self.wall += spent.wall
-        self.cpu += spent.cpu
+        self.wall += elapsed.wall
+        self.cpu += elapsed.cpu
 
     def describe(self) -> dict[str, Any]:
         speed = (
@@ -46,9 +46,9 @@ class Usage:
 
     def describe(self) -> dict[str, Any]:
         reports = since((read() for read in self.before), (read() for read in self.after))
-        spent = Spent(self.prefill.wall + self.decode.wall, self.prefill.cpu + self.decode.cpu)
+        elapsed = Elapsed(self.prefill.wall + self.decode.wall, self.prefill.cpu + self.decode.cpu)
         drafts = {"guessed_tokens": self.drafted, "right_guesses": self.accepted}
-        return make_receipt(reports, spent) | {
+        return make_receipt(reports, elapsed) | {
             **({"replanning": self.replanning} if self.replanning else {}),
             "kv_cache_bytes": self.kv_cache_bytes,
             "batched_with": self.batched_with,

@@ -69,7 +69,7 @@ def quantize_model(
 
     entries = [_vector_entry(name, values) for name, values in vectors.items()]
     entries += [_matrix_entry(part, orders.get(part.name, (0,)), thread_limit, advance) for part in parts]
-    # A GGUF keeps its order. A folder's names are not GGUF's, and its matrices stay in the order of use.
+    # A GGUF file's tensors keep their order. A folder has none of these names, so its stay in order of use.
     places = {name: place for place, name in enumerate(checkpoint.tensors)}
     entries.sort(key=lambda entry: places.get(entry.name, 0))
     for note in notes:
@@ -113,7 +113,7 @@ def _vector_entry(name: str, values: "array[float]") -> Entry:
 def _matrix_entry(part: Part, order: Sequence[int], threads: int, advance: Callable[[int], None]) -> Entry:
     """Each group of len(order) rows is written in that order."""
     tensor, columns, group = part.tensor, part.shape[-1], len(order)
-    after = _native.row_bytes(part.format, columns)
+    row_bytes = _native.row_bytes(part.format, columns)
     step = group * -(-rows_at_once(columns) // group)
 
     def pieces() -> Iterator[memoryview]:
@@ -125,10 +125,10 @@ def _matrix_entry(part: Part, order: Sequence[int], threads: int, advance: Calla
                 yield data
             else:
                 picked = (start + row for start in range(0, count, group) for row in order)
-                yield from (data[row * after : (row + 1) * after] for row in picked)
+                yield from (data[row * row_bytes : (row + 1) * row_bytes] for row in picked)
             advance(count * columns)
 
-    return Entry(part.name, part.format, part.shape, part.rows * after, pieces())
+    return Entry(part.name, part.format, part.shape, part.rows * row_bytes, pieces())
 
 
 def _write(out: Path, metadata: dict[str, bytes], entries: Sequence[Entry], alignment: int) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError, Error, StoppedError, UnsupportedError
 from fatsimd.llm.generate.engine import Engine
-from fatsimd.llm.jobs.batch.records import Job, Lines
+from fatsimd.llm.jobs.batch.records import JobConfig, Output
 from fatsimd.llm.jobs.batch.requests import Request
 from fatsimd.llm.jobs.batch.worker import versions
 from fatsimd.llm.load import reference_of
@@ -25,16 +25,16 @@ except ImportError as error:
         f"--scheduler needs {error.name}; install it with: pip install 'fatsimd[cluster]'"
     ) from None
 
-_ROUNDS = 4  # requests in a chunk for each slot, so that few steps have slots empty
-_RUNNING, _HELD = 2, 8  # chunks for each worker: unfinished, and not yet written
-_LOOK_SECONDS = 1  # between counts of the workers
+_CHUNK_PER_SLOT = 4  # requests, so that few steps of a chunk have empty slots
+_RUNNING, _HELD = 2, 8  # for each worker, the most chunks that are unfinished, and that are not yet written
+_POLL_SECONDS = 1  # between counts of the workers
 _RESUME = "the same command resumes the job"
 
 _dask: Any = distributed  # much of it has no annotations
 
 
 def _task() -> Callable[[str, bytes], tuple[str, bytes | str]]:
-    """A nested function travels by value, and this one takes and gives only plain data. So the scheduler
+    """A nested function is pickled by value, and this one takes and gives only plain data. So the scheduler
     needs no fatsimd, and a worker without it can say so."""
 
     def fatsimd_batch(client_versions: str, chunk: bytes) -> tuple[str, bytes | str]:
@@ -55,28 +55,30 @@ class Cluster:
         self._address, self._client = address, client
 
     def answer_all(
-        self, engine: Engine, job: Job, requests: Iterator[Request], count: int
-    ) -> Iterator[Lines]:
-        """Dask runs a dead worker's chunks again elsewhere, and they give the same bytes there."""
+        self, engine: Engine, job: JobConfig, requests: Iterator[Request], count: int
+    ) -> Iterator[Output]:
+        """Dask runs a dead worker's chunks again on another, where they give the same bytes."""
         reference, task, needed = reference_of(engine), _task(), versions()
 
         def submit(chunk: list[Request], **placement: Any) -> Any:
             payload = pickle.dumps((reference, job, chunk))
             return self._client.submit(task, needed, payload, pure=False, **placement)
 
-        with self._explained():
+        with self._translating_errors():
             # An empty chunk shows a worker's faults before any work.
-            for trial in [submit([], workers=[name], allow_other_workers=True) for name in self._workers()]:
-                while not trial.done():
-                    self._wait([trial])
-                _lines(trial)
+            for check in [submit([], workers=[name], allow_other_workers=True) for name in self._workers()]:
+                while not check.done():
+                    self._wait([check])
+                _outputs(check)
             window: deque[Any] = deque()
             while count or window:
                 workers = len(self._workers())
                 running = [future for future in window if not future.done()]
                 while count and len(running) < _RUNNING * workers and len(window) < _HELD * workers:
                     # Smaller towards the end, so that the workers finish together.
-                    size = min(_ROUNDS * job.slots, max(count // (_RUNNING * workers), job.slots // 2, 1))
+                    size = min(
+                        _CHUNK_PER_SLOT * job.slots, max(count // (_RUNNING * workers), job.slots // 2, 1)
+                    )
                     chunk = list(islice(requests, size))
                     count -= len(chunk)
                     window.append(submit(chunk, priority=-chunk[0].index))
@@ -84,25 +86,25 @@ class Cluster:
                 if not window[0].done():
                     self._wait(running)
                 while window and window[0].done():
-                    if (lines := _lines(window[0])) is None:
+                    if (outputs := _outputs(window[0])) is None:
                         break
                     window.popleft()
-                    yield from lines
+                    yield from outputs
 
     def _wait(self, futures: list[Any]) -> None:
         with contextlib.suppress(_dask.TimeoutError):
-            _dask.wait(futures, _LOOK_SECONDS, "FIRST_COMPLETED")
+            _dask.wait(futures, _POLL_SECONDS, "FIRST_COMPLETED")
 
     def _workers(self) -> list[str]:
         while self._client.status == "running":
             if names := list(self._client.nthreads()):
                 return names
             warnings.warn(f"{self._address}: has no workers; waiting for one", stacklevel=1)
-            time.sleep(_LOOK_SECONDS)
+            time.sleep(_POLL_SECONDS)
         raise ConnectionError
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except Error:
@@ -119,16 +121,16 @@ class Cluster:
             raise StoppedError(f"{self._address}: {cause}; {_RESUME}") from None
 
 
-def _lines(future: Any) -> list[Lines] | None:
+def _outputs(future: Any) -> list[Output] | None:
     """None if they were lost with their worker, and are being made again."""
     try:
-        worker, result = future.result(10 * _LOOK_SECONDS)
+        worker, result = future.result(10 * _POLL_SECONDS)
     except _dask.TimeoutError:
         return None
     if isinstance(result, str):
         raise StoppedError(f"the worker {worker} {result}")
-    lines: list[Lines] = pickle.loads(result)
-    return lines
+    outputs: list[Output] = pickle.loads(result)
+    return outputs
 
 
 @contextlib.contextmanager

@@ -18,12 +18,12 @@ from fatsimd.llm.generate.openai_options import finite
 from fatsimd.llm.jobs.batch.requests import Defaults, Request, checked_request
 
 _MOST_KEYS_NOTED = 8
-_SPACE = re.compile(r"\s*")
+_NOT_SPACE = re.compile(r"\S")
 
 
 @dataclass(frozen=True)
 class Input:
-    """A private copy, so the input may be a pipe, or be edited during the run. One pass at a time."""
+    """A private copy, so the input may be a pipe, or be edited during the run. One iterator at a time."""
 
     name: str
     count: int
@@ -54,7 +54,7 @@ def _copy_checked(source: Source, defaults: Defaults, copy: IO[bytes]) -> int:
     name, count = source_name(source), 0
     keys: set[str] = set()
     for line, entry in _entries(name, source):
-        with _blaming(name, line):
+        with _errors_at(name, line):
             request = checked_request(entry, count, line, defaults)
             pickle.dump(request, copy)
         count += 1
@@ -70,7 +70,7 @@ def _copy_checked(source: Source, defaults: Defaults, copy: IO[bytes]) -> int:
 
 
 @contextlib.contextmanager
-def _blaming(name: str, line: int) -> Iterator[None]:
+def _errors_at(name: str, line: int) -> Iterator[None]:
     try:
         yield
     except json.JSONDecodeError as error:
@@ -103,7 +103,7 @@ def _entries(name: str, source: Source) -> Iterator[tuple[int, Any]]:
         if not index and text.lstrip().startswith("["):
             yield from _items(name, chain([(line, text)], lines))
             return
-        with _blaming(name, line):
+        with _errors_at(name, line):
             entry = _JSON.decode(text.strip())
         yield line, entry
 
@@ -116,20 +116,18 @@ def _items(name: str, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, A
         last = line
     text = "".join(pieces)
 
-    def next_word(start: int) -> int:
-        space = _SPACE.match(text, start)
-        assert space
-        return space.end()
+    def skip_space(start: int) -> int:
+        return found.start() if (found := _NOT_SPACE.search(text, start)) else len(text)
 
-    at, counted, line = next_word(text.index("[") + 1), 0, 1
+    at, counted, line = skip_space(text.index("[") + 1), 0, 1
     while not text.startswith("]", at):
         line, counted = line + text.count("\n", counted, at), at
-        with _blaming(name, line):
+        with _errors_at(name, line):
             entry, end = _JSON.raw_decode(text, at)
-            if not text.startswith((",", "]"), at := next_word(end)):
+            if not text.startswith((",", "]"), at := skip_space(end)):
                 raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
         yield line, entry
-        at = next_word(at + text.startswith(",", at))
-    with _blaming(name, line):
-        if (end := next_word(at + 1)) < len(text):
+        at = skip_space(at + text.startswith(",", at))
+    with _errors_at(name, line):
+        if (end := skip_space(at + 1)) < len(text):
             raise json.JSONDecodeError("Text after the array", text, end)

@@ -33,7 +33,7 @@ class Journal:
                 record = json.loads(line) if _ANY_HEAD.startswith(line[: len(_ANY_HEAD)]) else {}
             except (ValueError, RecursionError):
                 if not line.endswith(b"\n") and _HEAD.startswith(line[: len(_HEAD)]):
-                    return
+                    return  # a write was cut short
                 record = {}
             if isinstance(schema := record.get("schema"), int) and schema > SCHEMA:
                 raise UnsupportedError(f"{self.path}: was written by a newer fatsimd; upgrade")
@@ -50,7 +50,7 @@ class Journal:
             self.append(b"\n")
 
     def append(self, line: bytes) -> None:
-        """Past the buffer, so that a full disk fails once, here."""
+        """Without buffering, so that a full disk fails here, and not again when the file is closed."""
         with self._writing():
             while line:
                 line = line[os.write(self._file.fileno(), line) :]
@@ -63,7 +63,7 @@ class Journal:
         self._synced = time.monotonic()
 
     def _read_line(self) -> bytes:
-        """Only the start of a foreign one, which may be gigabytes long."""
+        """Of a line that is no record, only the start is read, since it may be gigabytes long."""
         start = self._file.readline(len(_ANY_HEAD))
         return start + self._file.readline() if start == _ANY_HEAD else start
 

@@ -15,18 +15,20 @@ from fatsimd.llm.load import reference_of
 
 SCHEMA = 1
 
-_USUAL = Options().deciding()
+_DEFAULT_OPTIONS = Options().deciding()
 
 
 @dataclass(frozen=True)
-class Job:
-    model: dict[str, Any]  # all about it that decides an answer
+class JobConfig:
+    model: dict[str, Any]  # every fact about the model that an answer depends on
     date: str | None  # None if the template never asks for it
-    receipts: bool
+    receipts: bool  # whether they are wanted
     slots: int
 
 
-class Lines(NamedTuple):
+class Output(NamedTuple):
+    """What one request adds to the output file and to the file of receipts, each as a line."""
+
     record: bytes
     receipt: bytes | None
     error: str | None
@@ -38,14 +40,16 @@ def describe_model(engine: Engine) -> dict[str, Any]:
     return described | {"numerics": _native.info()["build"]["numerics"]}
 
 
-def question(request: Request, job: Job) -> dict[str, Any]:
+def request_fields(request: Request, job: JobConfig) -> dict[str, Any]:
     """The part of a record that is known before the answer."""
-    settings = {name: value for name, value in request.options.deciding().items() if value != _USUAL[name]}
+    settings = {
+        name: value for name, value in request.options.deciding().items() if value != _DEFAULT_OPTIONS[name]
+    }
     dated = {"date": job.date} if job.date and request.messages else {}
     return {"settings": settings, **dated, "model": job.model, "request_digest": request.digest}
 
 
-def answer_lines(request: Request, job: Job, generation: Generation, prompt: list[int]) -> Lines:
+def answer_output(request: Request, job: JobConfig, generation: Generation, prompt: list[int]) -> Output:
     answer: dict[str, Any] = {
         "text": generation.text,
         "finish_reason": generation.finish_reason,
@@ -59,14 +63,14 @@ def answer_lines(request: Request, job: Job, generation: Generation, prompt: lis
         "prompt_digest": digest_of(prompt),
         "output_digest": output_digest(generation.tokens, generation.logprobs, generation.prompt_logprobs),
     }
-    kept = _line(request, job, {"receipt": generation.receipt}, {}) if job.receipts else None
-    return Lines(_line(request, job, answer, digests), kept, None)
+    receipt = _line(request, job, {"receipt": generation.receipt}, {}) if job.receipts else None
+    return Output(_line(request, job, answer, digests), receipt, None)
 
 
-def error_lines(request: Request, job: Job, error: Error, engine: Engine) -> Lines:
-    # How the model was named differs from machine to machine.
+def error_output(request: Request, job: JobConfig, error: Error, engine: Engine) -> Output:
+    # The model's path is left out, since it differs from machine to machine.
     message = str(error).removeprefix(f"{engine.tokenizer._vocabulary.name}: ")
-    return Lines(_line(request, job, {"error": message}, {}), None, message)
+    return Output(_line(request, job, {"error": message}, {}), None, message)
 
 
 def compact(value: Any) -> str:
@@ -74,7 +78,7 @@ def compact(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _line(request: Request, job: Job, answer: dict[str, Any], digests: dict[str, str]) -> bytes:
+def _line(request: Request, job: JobConfig, answer: dict[str, Any], digests: dict[str, str]) -> bytes:
     head = {"schema": SCHEMA, "index": request.index, "id": request.id}
     extra = {"extra": request.extra} if request.extra else {}
-    return compact(head | answer | extra | question(request, job) | digests).encode() + b"\n"
+    return compact(head | answer | extra | request_fields(request, job) | digests).encode() + b"\n"

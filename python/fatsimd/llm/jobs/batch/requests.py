@@ -22,9 +22,9 @@ _FIXED = {"n": 1, "best_of": 1, "echo": False, "tool_choice": "auto"}
 _PARTS = ("id", "prompt", "messages", "system", "tools", "variables", "response_format", "top_logprobs")
 _KNOWN = (*_PARTS, *NAMES, *_ALIASES, *_FIXED)
 # These say nothing about the answer, so even a `body` may have them.
-_INERT = ("model", "metadata", "user", "store", "stream", "service_tier", "parallel_tool_calls")
+_IGNORED = ("model", "metadata", "user", "store", "stream", "service_tier", "parallel_tool_calls")
 # Other engines' settings. Taken for the user's own data, they would silently have no effect.
-_FOREIGN = {
+_OF_OTHER_ENGINES = {
     **dict.fromkeys(("max_new_tokens", "max_output_tokens", "n_predict", "num_predict"), "max_tokens"),
     **dict.fromkeys(("temp", "do_sample"), "temperature"),
     **dict.fromkeys(("stop_sequences", "stop_strings"), "stop"),
@@ -33,7 +33,7 @@ _FOREIGN = {
     "repeat_penalty": "repetition_penalty",
     "system_prompt": "system",
 }
-_LIKENESS = 0.82  # above that of prompt_id to prompt
+_SIMILARITY = 0.82  # for a misspelled setting; it must exceed that of "prompt_id" to "prompt"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Defaults:
 @dataclass(frozen=True)
 class Request:
     index: int  # among the requests, from 0
-    line: int  # only for messages: how the input is laid out must not change the output
+    line: int  # only for error messages, since the input's layout must not change the output
     id: Any
     prompt: str | list[int] | None
     messages: list[dict[str, Any]] | None
@@ -63,7 +63,7 @@ def checked_request(entry: Any, index: int, line: int, defaults: Defaults) -> Re
     given = _flattened({"prompt": entry} if isinstance(entry, str) else entry)
     extra = {key: given.pop(key) for key in list(given) if key not in _KNOWN}
     for key in extra:
-        if meant := _meant(key):
+        if meant := _intended_setting(key):
             raise ArgumentError(
                 f'{key!r:.40} is not a setting; write {meant}, or put data of your own under "metadata"'
             )
@@ -87,7 +87,7 @@ def checked_request(entry: Any, index: int, line: int, defaults: Defaults) -> Re
 
 
 def _flattened(entry: Any) -> dict[str, Any]:
-    """One level of keys under their usual names. A null is as good as no key, as tables are exported."""
+    """One level of keys, without aliases. A null counts as no key, since exported tables have those."""
     if not isinstance(entry, dict):
         raise ArgumentError(f"{entry!r:.40} is neither an object nor a string; {_EXAMPLE}")
     pairs: list[tuple[str, Any]] = list(entry.items())
@@ -95,8 +95,8 @@ def _flattened(entry: Any) -> dict[str, Any]:
         if not str(url := entry.get("url", "completions")).endswith("completions"):
             raise ArgumentError(f"the url is {url!r:.40}; only completions and chat completions are answered")
         for key, value in body.items():
-            if value is not None and key not in _KNOWN and key not in _INERT:
-                raise ArgumentError(f"the body's {key!r:.40} is not a setting; {_way_out(key)}")
+            if value is not None and key not in _KNOWN and key not in _IGNORED:
+                raise ArgumentError(f"the body's {key!r:.40} is not a setting; {_advice(key)}")
         pairs = [pair for pair in pairs if pair[0] not in ("body", "url", "method")] + list(body.items())
     given: dict[str, Any] = {}
     for key, value in pairs:
@@ -106,17 +106,19 @@ def _flattened(entry: Any) -> dict[str, Any]:
     return given
 
 
-def _way_out(key: str) -> str:
-    return f"write {meant}" if (meant := _meant(key)) else "leave it out"
+def _advice(key: str) -> str:
+    return f"write {meant}" if (meant := _intended_setting(key)) else "leave it out"
 
 
 @functools.lru_cache(1024)
-def _meant(key: str) -> str | None:
+def _intended_setting(key: str) -> str | None:
     """The setting that an unknown key seems to stand for."""
     if key == "choices":  # a column of many data sets
         return None
     plain = key.strip().lower().replace("-", "_")
-    return _FOREIGN.get(plain) or next(iter(difflib.get_close_matches(plain, _KNOWN, 1, _LIKENESS)), None)
+    return _OF_OTHER_ENGINES.get(plain) or next(
+        iter(difflib.get_close_matches(plain, _KNOWN, 1, _SIMILARITY)), None
+    )
 
 
 def _prompt(prompt: Any) -> str | list[int]:
@@ -165,7 +167,7 @@ def _options(given: Mapping[str, Any], defaults: Mapping[str, Any], identity: An
     if "json_schema" in own or "regex" in own:
         own = {"json_schema": None, "regex": None} | own
     options = {**defaults, **own}
-    if options.get("temperature") and options.get("seed") is None:
-        spelled = json.dumps(identity, separators=(",", ":"), sort_keys=True)
-        options["seed"] = int.from_bytes(hashlib.sha256(spelled.encode()).digest()[:4], "little")
+    if options.get("temperature") and options.get("seed") is None:  # derived, so a rerun gets the same
+        text = json.dumps(identity, separators=(",", ":"), sort_keys=True)
+        options["seed"] = int.from_bytes(hashlib.sha256(text.encode()).digest()[:4], "little")
     return checked_options(options)

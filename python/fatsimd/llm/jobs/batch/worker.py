@@ -5,11 +5,11 @@ import threading
 
 from fatsimd import _native
 from fatsimd._errors import Error
-from fatsimd.llm.jobs.batch.answering import answer_all
+from fatsimd.llm.jobs.batch.local import answer_all
 from fatsimd.llm.load import load_referenced
 
-# One batch on all of a worker's threads reads the weights once for each step; a batch on each thread would
-# read them many times, and need as many KV caches.
+# A worker runs one chunk at a time, on all its threads, which reads the weights once for each step. A chunk
+# on each thread would read them as many times as there are threads, and need as many KV caches.
 _ONE_AT_A_TIME = threading.Lock()
 
 
@@ -19,7 +19,7 @@ def versions() -> str:
 
 
 def answer_chunk(client_versions: str, chunk: bytes, threads: int) -> bytes | str:
-    """The pickled lines, or what keeps this worker from making them."""
+    """The pickled outputs, or what keeps this worker from making them."""
     try:
         if versions() != client_versions:
             return f"has {versions()}, but the job needs {client_versions}; install the same everywhere"

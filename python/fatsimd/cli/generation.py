@@ -40,7 +40,7 @@ def add_generation_options(parser: argparse.ArgumentParser, max_tokens: int | No
     group.add_argument("--json-schema", metavar="SCHEMA", help="a JSON Schema for the answer, or its file")
     group.add_argument("--regex", metavar="PATTERN", help="a regular expression for the answer")
     group.add_argument(
-        "--no-speculate", dest="speculate", action="store_false", help="do not guess ahead from the prompt"
+        "--no-speculate", dest="speculate", action="store_false", help="no drafts by prompt look-up"
     )
 
 
@@ -65,7 +65,7 @@ def _read_schema(source: str) -> Any:
 
 
 def read_prompt(source: str, is_message: bool) -> str:
-    """Editors and `echo` end a file with a line break. A text to continue keeps any further ones."""
+    """Drops the last line break, which editors and `echo` add. A message loses all that it ends in."""
     text = read_text(source)
     if not text.strip():
         raise FileError(f"{source_name(source)}: is empty; write the prompt into it")
@@ -95,15 +95,17 @@ def decoded(prompt: str) -> str:
 
 
 def summary(result: Generation) -> str:
+    """It avoids the whole receipt, which would hash the model's files."""
     receipt = result._describe_run()
 
     def speed(phase: str) -> str:
         rate = receipt[phase]["tokens_per_second"]
         return f"{phase} {'-' if rate is None else format(rate, '.1f')} tokens/s"
 
-    threads = f"{receipt['threads']} thread{'s' * (receipt['threads'] > 1)}"
-    parts = [receipt["isa"], threads + " (oversubscribed)" * receipt["oversubscribed"]]
-    parts += speed("prompt"), speed("generation")
+    threads = f"{receipt['threads']} threads" if receipt["threads"] > 1 else "1 thread"
+    if receipt["oversubscribed"]:
+        threads += " (oversubscribed)"
+    parts = [receipt["isa"], threads, speed("prompt"), speed("generation")]
     if cached := receipt["prompt"]["cached_tokens"]:
         parts.append(f"{cached} tokens cached")
     if result.finish_reason == "length":

@@ -9,12 +9,12 @@ from typing import Any
 from fatsimd._errors import FileError
 from fatsimd.llm.jobs.batch.inputs import Input
 from fatsimd.llm.jobs.batch.journal import UNTOUCHED, Journal
-from fatsimd.llm.jobs.batch.records import Job, compact, question
+from fatsimd.llm.jobs.batch.records import JobConfig, compact, request_fields
 from fatsimd.llm.jobs.batch.requests import Request
 
 
 @dataclass
-class Tally:
+class Progress:
     done: int = 0
     failed: int = 0
     first_failure: str | None = None
@@ -26,32 +26,33 @@ class Tally:
             self.first_failure = self.first_failure or f"on line {self.done} of the output: {error}"
 
 
-def with_date(job: Job, output: Journal, receipts: Journal | None) -> Job:
-    """That of the records so far, or else today's."""
+def with_date(job: JobConfig, output: Journal, receipts: Journal | None) -> JobConfig:
+    """Sets the date to that of the records so far, or else to today."""
     records = chain(output.records(), receipts.records() if receipts else ())
     dates = (record["date"] for record, _ in records if "date" in record)
     return replace(job, date=next(dates, str(datetime.date.today())))
 
 
-def resume(job: Job, requests: Input, output: Journal, receipts: Journal | None) -> Tally:
-    tally, size, receipts_size = Tally(), 0, 0
+def resume(job: JobConfig, requests: Input, output: Journal, receipts: Journal | None) -> Progress:
+    """Checks the records against the requests, and cuts off what an interrupted run left half done."""
+    progress, size, receipts_size = Progress(), 0, 0
     for record, end in _checked(job, requests, output):
-        if record["index"] != tally.done or "receipt" in record:
-            raise FileError(f"{output.path}: line {tally.done + 1} is not the next answer; {UNTOUCHED}")
-        tally.add(record.get("error"))
+        if record["index"] != progress.done or "receipt" in record:
+            raise FileError(f"{output.path}: line {progress.done + 1} is not the next answer; {UNTOUCHED}")
+        progress.add(record.get("error"))
         size = end
     if receipts:
         for record, end in _checked(job, requests, receipts):
             if "receipt" not in record:
                 raise FileError(f"{receipts.path}: holds answers, not receipts; {UNTOUCHED}")
-            if record["index"] < tally.done:  # a receipt is written before its answer
+            if record["index"] < progress.done:  # a receipt is written before its answer
                 receipts_size = end
         receipts.keep(receipts_size)
     output.keep(size)
-    return tally
+    return progress
 
 
-def _checked(job: Job, requests: Input, journal: Journal) -> Iterator[tuple[dict[str, Any], int]]:
+def _checked(job: JobConfig, requests: Input, journal: Journal) -> Iterator[tuple[dict[str, Any], int]]:
     rest = iter(requests)
     for number, (record, end) in enumerate(journal.records(), 1):
         request = next((request for request in rest if request.index >= record["index"]), None)
@@ -64,16 +65,17 @@ def _checked(job: Job, requests: Input, journal: Journal) -> Iterator[tuple[dict
         yield record, end
 
 
-def _difference(record: dict[str, Any], job: Job, request: Request, source: str) -> str | None:
-    now = question(request, job)
+def _difference(record: dict[str, Any], job: JobConfig, request: Request, source: str) -> str | None:
+    """Why the record is not one that this job would write for the request, if it is not."""
+    now = request_fields(request, job)
     if record["request_digest"] != now["request_digest"]:
         return f"answers another request than line {request.line} of {source}"
-    compared = [("the date", record.get("date"), now.get("date"))]
-    for section, label in (("settings", "{}"), ("model", "the model's {}")):
+    compared = []
+    for section, label in (("model", "the model's {}"), ("settings", "{}")):
         then = record[section] if isinstance(record.get(section), dict) else {}
         names = then | now[section]
-        compared[:0] = [(label.format(name), then.get(name), now[section].get(name)) for name in names]
-    for what, *values in compared:
+        compared += [(label.format(name), then.get(name), now[section].get(name)) for name in names]
+    for what, *values in [*compared, ("the date", record.get("date"), now.get("date"))]:
         old, new = ("unset" if value is None else compact(value) for value in values)
         if old != new:
             return f"was made with {what} {old:.80}, but now it is {new:.80}"

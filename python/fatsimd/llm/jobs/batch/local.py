@@ -1,0 +1,65 @@
+"""Answers requests in this process, in their order."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+from fatsimd._errors import Error, FileError, OutOfMemoryError, UnsupportedError
+from fatsimd.core.machine import available_memory
+from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.generate.prompts import chat_prompt
+from fatsimd.llm.generate.sequence import Sequence
+from fatsimd.llm.jobs.batch.records import JobConfig, Output, answer_output, error_output
+from fatsimd.llm.jobs.batch.requests import Request
+
+_AHEAD_PER_SLOT = 64  # outputs that may be held while an earlier request is still running
+_KEPT = 4  # finished sequences in the prefix cache
+# These are the fault of the machine or the model, not of a request, so they end the run and leave no record.
+_FATAL = (OutOfMemoryError, UnsupportedError, FileError)
+
+
+def answer_all(engine: Engine, job: JobConfig, requests: Iterable[Request]) -> Iterator[Output]:
+    scheduler = engine.scheduler(job.slots, _KEPT, (available_memory() or 0) * 3 // 4)
+    rest = iter(requests)
+    pending = deque[int]()  # the indices of the requests that were started and not yet yielded
+    running: dict[Sequence, Request] = {}
+    finished: dict[int, Output | Error] = {}  # a fatal error is only raised in its turn
+
+    def fail(request: Request, error: Error) -> None:
+        if isinstance(error, _FATAL):
+            finished[request.index] = type(error)(
+                f"the request of line {request.line} stopped the job: {error}"
+            )
+        else:
+            finished[request.index] = error_output(request, job, error, engine)
+
+    while True:
+        while len(running) < job.slots and len(pending) < _AHEAD_PER_SLOT * job.slots:
+            if not (request := next(rest, None)):
+                break
+            pending.append(request.index)
+            try:
+                sequence = _sequence(engine, job, request)
+            except Error as error:
+                fail(request, error)
+            else:
+                running[sequence] = request
+                scheduler.add(sequence)
+        if not pending:
+            return
+        for sequence in scheduler.step() if running else ():
+            if sequence.error:
+                fail(running.pop(sequence), sequence.error)
+            elif sequence.is_finished:
+                request = running.pop(sequence)
+                finished[request.index] = answer_output(request, job, sequence.result(), sequence.prompt.ids)
+        while pending and pending[0] in finished:
+            if isinstance(output := finished.pop(pending.popleft()), Error):
+                raise output
+            yield output
+
+
+def _sequence(engine: Engine, job: JobConfig, request: Request) -> Sequence:
+    if request.prompt is not None:
+        return engine.sequence(request.prompt, request.options)
+    prompt = chat_prompt(engine.tokenizer, request.messages or [], job.date, request.variables)
+    return engine.sequence(prompt, request.options)
