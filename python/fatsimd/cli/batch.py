@@ -7,8 +7,8 @@ from itertools import combinations
 from pathlib import Path
 
 from fatsimd._errors import ArgumentError
+from fatsimd.cli import generation
 from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, progress_bar
-from fatsimd.cli.generation import add_generation_options, decoded, generation_options
 from fatsimd.core.checks import whole
 from fatsimd.llm.chat.dates import checked_moment
 from fatsimd.llm.jobs.batch.inputs import checked_input
@@ -28,13 +28,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--receipts", metavar="FILE", type=Path, help="write each answer's receipt")
     parser.add_argument("--record-prompt", action="store_true", help="put the prompts in the receipts too")
     add_model_options(parser)
-    add_generation_options(parser, 512)
+    generation.add_options(parser, 512)
     parser._option_string_actions["--seed"].help = "default: one derived from each request and its place"
 
 
 def run(arguments: argparse.Namespace, load: Loader = open_engine) -> int:
-    system = None if arguments.system is None else decoded(arguments.system)
-    defaults = Defaults(generation_options(arguments), system, arguments.chat)
+    system = None if arguments.system is None else generation.decoded(arguments.system)
+    defaults = Defaults(generation.options_of(arguments), system, arguments.chat)
     slots, output = whole("--slots", arguments.slots, 1, _MOST_SLOTS), arguments.output
     date = arguments.date and checked_moment(arguments.date).isoformat().removesuffix("T00:00:00")
     _check_files(Path(arguments.input), [output, *filter(None, [arguments.receipts])])

@@ -8,14 +8,8 @@ from itertools import repeat, takewhile
 from typing import Any
 
 from fatsimd._errors import ArgumentError, ContextLengthError
+from fatsimd.cli import generation
 from fatsimd.cli.common import add_model_options, open_engine
-from fatsimd.cli.generation import (
-    add_generation_options,
-    decoded,
-    first_messages,
-    generation_options,
-    summary,
-)
 from fatsimd.core.text_files import read_lines
 from fatsimd.llm.generate.prompts import Prompt
 from fatsimd.llm.model import Model
@@ -33,11 +27,11 @@ _ANSWER_ROOM = 256  # tokens, or a quarter of a small context
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _HELP
     add_model_options(parser)
-    add_generation_options(parser, None)
+    generation.add_options(parser, None)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    options, system = generation_options(arguments), first_messages(arguments)
+    options, system = generation.options_of(arguments), generation.first_messages(arguments)
     model = Model(open_engine(arguments))
     empty = model.chat_prompt([*system, _message("user", "")], date=arguments.date)
     model.stream(empty, **options).close()  # so that options which would fail every turn fail now
@@ -71,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _message(role: str, text: str) -> dict[str, str]:
-    return {"role": role, "content": decoded(text)}
+    return {"role": role, "content": generation.decoded(text)}
 
 
 def _fit_to_context(
@@ -98,7 +92,7 @@ def _answer(model: Model, prompt: Prompt, options: dict[str, Any]) -> str:
             for piece in stream:
                 pieces.append(piece)
                 print(piece, end="", flush=True)
-            note = summary(stream.finish())
+            note = generation.summary(stream.finish())
         except KeyboardInterrupt:
             note = "stopped"
     print(flush=True)

@@ -38,14 +38,8 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 def open_engine(arguments: argparse.Namespace) -> "Engine":
     from fatsimd.llm.load import load_engine
 
-    return load_engine(
-        arguments.model,
-        arguments.quant,
-        arguments.threads,
-        arguments.context,
-        arguments.kv_cache,
-        arguments.cache_packed,
-    )
+    settings = arguments.quant, arguments.threads, arguments.context, arguments.kv_cache
+    return load_engine(arguments.model, *settings, arguments.cache_packed)
 
 
 def print_json(document: Any) -> None:

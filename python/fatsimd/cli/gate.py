@@ -12,6 +12,7 @@ from fatsimd.devtools.gate.judge import GATES, GateConfig, judge, record_baselin
 from fatsimd.devtools.gate.performance import LONGEST_WAIVER, PROCESSES, checked_waiver
 from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Verdict
 
+_PASSED_ON = "source", "model", "quant", "threads", "threshold", "repetitions"
 _OUTCOMES = {
     1: "The gate is closed: a check failed.",
     CANNOT_JUDGE: "The gate is closed: evidence is missing.",
@@ -88,10 +89,7 @@ def _run(arguments: argparse.Namespace) -> int:
         arguments.state or cache_folder() / "gate",
         gates=GATES if arguments.only is None else tuple(arguments.only.split(",")),
         waiver=checked_waiver(arguments.waive, arguments.until, state.today()) if waiving else None,
-        **{
-            name: getattr(arguments, name)
-            for name in ("source", "model", "quant", "threads", "threshold", "repetitions")
-        },
+        **{name: getattr(arguments, name) for name in _PASSED_ON},
     )
     if arguments.history:
         _show_history(state.history(config.folder), arguments.json)
@@ -106,11 +104,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
     def announce(gate: str, verdict: Verdict) -> None:
         status = verdict.status if verdict.status == "passed" else verdict.status.upper()
-        print(
-            f"{gate:<14}{status:<10}{verdict.detail}",
-            file=sys.stderr if arguments.json else sys.stdout,
-            flush=True,
-        )
+        stream = sys.stderr if arguments.json else sys.stdout
+        print(f"{gate:<14}{status:<10}{verdict.detail}", file=stream, flush=True)
 
     result = judge(config, announce)
     if arguments.json:
@@ -139,11 +134,5 @@ def _show_history(runs: list[Record], as_json: bool) -> None:
             f"{gate} {each['status']}" for gate, each in run["gates"].items() if each["status"] != "passed"
         ]
         outcome = ", ".join(troubles) or ("open" if run["release"] else f"{', '.join(run['gates'])} passed")
-        parts = [
-            run["time"],
-            (run["commit"] or "unknown")[:12],
-            outcome,
-            _speeds(run),
-            *(f"flag: {flag}" for flag in run["flags"]),
-        ]
-        print(" | ".join(filter(None, parts)))
+        parts = [run["time"], (run["commit"] or "unknown")[:12], outcome, _speeds(run)]
+        print(" | ".join([*filter(None, parts), *(f"flag: {flag}" for flag in run["flags"])]))

@@ -21,7 +21,7 @@ _NUMBERS = (
 )
 
 
-def add_generation_options(parser: argparse.ArgumentParser, max_tokens: int | None) -> None:
+def add_options(parser: argparse.ArgumentParser, max_tokens: int | None) -> None:
     parser.add_argument(
         "-n",
         "--max-tokens",
@@ -44,7 +44,7 @@ def add_generation_options(parser: argparse.ArgumentParser, max_tokens: int | No
     )
 
 
-def generation_options(arguments: argparse.Namespace) -> dict[str, Any]:
+def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     """For `Model.stream`. They are checked now, before a download."""
     options = {name: value for name, value in vars(arguments).items() if name in NAMES}
     if arguments.max_tokens is not None:

@@ -4,15 +4,8 @@ import sys
 from pathlib import Path
 
 from fatsimd._errors import ArgumentError
+from fatsimd.cli import generation
 from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, write_file
-from fatsimd.cli.generation import (
-    add_generation_options,
-    decoded,
-    first_messages,
-    generation_options,
-    read_prompt,
-    summary,
-)
 from fatsimd.llm.model import Model
 
 
@@ -26,11 +19,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--receipt", metavar="FILE", type=Path, help="write what ran, and why, as JSON")
     parser.add_argument("--record-prompt", action="store_true", help="put the prompt in the receipt too")
     add_model_options(parser)
-    add_generation_options(parser, 512)
+    generation.add_options(parser, 512)
 
 
 def run(arguments: argparse.Namespace, load: Loader = open_engine) -> None:
-    options = generation_options(arguments)
+    options = generation.options_of(arguments)
     if arguments.raw and arguments.system is not None:
         raise ArgumentError("--system needs the chat template; leave out --raw")
     if arguments.record_prompt and not arguments.receipt:
@@ -38,9 +31,13 @@ def run(arguments: argparse.Namespace, load: Loader = open_engine) -> None:
     if arguments.receipt:
         check_writable(arguments.receipt)
     file = arguments.prompt_file
-    text = decoded(arguments.prompt) if file is None else read_prompt(file, not arguments.raw)
+    text = (
+        generation.decoded(arguments.prompt)
+        if file is None
+        else generation.read_prompt(file, not arguments.raw)
+    )
     model = Model(load(arguments))
-    messages = [*first_messages(arguments), {"role": "user", "content": text}]
+    messages = [*generation.first_messages(arguments), {"role": "user", "content": text}]
     stream = model.stream(
         text if arguments.raw else model.chat_prompt(messages, date=arguments.date), **options
     )
@@ -50,4 +47,4 @@ def run(arguments: argparse.Namespace, load: Loader = open_engine) -> None:
     result = stream.finish()
     if arguments.receipt:
         write_file(arguments.receipt, json.dumps(result.receipt, indent=2) + "\n")
-    print(summary(result), file=sys.stderr)
+    print(generation.summary(result), file=sys.stderr)

@@ -52,7 +52,6 @@ class Model:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._network = engine.network  # TRANSITIONAL
 
     def __repr__(self) -> str:
         facts = self._engine.identity.facts

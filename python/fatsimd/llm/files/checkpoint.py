@@ -33,8 +33,6 @@ class Checkpoint:
     reference: str  # an absolute path, or a repository pinned to its commit; opens the same files again
     revision: str | None  # a repository's commit
 
-    settings = property(lambda self: self.metadata)  # TRANSITIONAL
-
 
 def open_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:
     """Opens a GGUF file, a Hugging Face folder, or a repository by its name. No weights are read yet."""

@@ -59,8 +59,3 @@ def write_gguf(
     for tensor in tensors:
         file.writelines(tensor.pieces)
         file.write(bytes(-tensor.nbytes % alignment))
-
-
-Setting = MetadataValue  # TRANSITIONAL
-Entry = OutputTensor  # TRANSITIONAL
-encode_setting = encode_value  # TRANSITIONAL

@@ -1,16 +1,15 @@
 """A loaded model, as the package itself uses it. `fatsimd.Model` is its public face."""
 
-import contextlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Mapping, Set
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, SupportsIndex
 
-from fatsimd._errors import ArgumentError
+from fatsimd._errors import ArgumentError, ContextLengthError
 from fatsimd.core.checks import whole
 from fatsimd.llm.files.checkpoint import Checkpoint
 from fatsimd.llm.generate.options import Options
-from fatsimd.llm.generate.prompts import Prompt, checked_ids, text_prompt
+from fatsimd.llm.generate.prompts import Prompt, text_prompt
 from fatsimd.llm.generate.results import Generation
 from fatsimd.llm.generate.runner import Runner
 from fatsimd.llm.generate.scheduler import Scheduler
@@ -62,7 +61,22 @@ class Engine:
         return Sequence(checked, options, limit, scored_from, self.tokenizer, describe_model)
 
     def checked_ids(self, ids: Iterable[SupportsIndex]) -> list[int]:
-        return checked_ids(ids, self.network.vocabulary, self.network.context)
+        vocabulary, context = self.network.vocabulary, self.network.context
+        is_list = isinstance(ids, Iterable) and not isinstance(ids, str | bytes | bytearray | Mapping | Set)
+        if not is_list or getattr(ids, "ndim", 1) == 0:
+            raise ArgumentError(f"token ids must be a list of integers, not {type(ids).__name__}")
+        given = list(ids)
+        if given and isinstance(given[0], Mapping):
+            raise ArgumentError("the prompt holds messages, not token ids; give those to chat or chat_prompt")
+        if len(given) > context:
+            raise ContextLengthError(
+                f"the prompt has {len(given)} tokens, but the context holds {context}; "
+                "shorten it, or load the model with a larger context"
+            )
+        return [
+            id if type(id) is int and 0 <= id < vocabulary else whole("a token id", id, 0, vocabulary - 1)
+            for id in given
+        ]
 
     def checked_prompt(self, given: Text | Prompt) -> Prompt:
         given = text_prompt(self.tokenizer, given) if isinstance(given, str) else given
@@ -81,12 +95,20 @@ class Engine:
 
     def stream(self, sequence: Sequence) -> Generator[str, None, Generation]:
         """Runs one sequence, and yields its text as it comes. It stays cached for a chat's next turn."""
-        with self._borrowed_scheduler() as scheduler:
+        try:
+            scheduler = self._idle.pop()
+        except IndexError:  # this is the first call, or another call has it
+            scheduler = self.scheduler(1)
+        try:
+            scheduler.runner = self.runner
             scheduler.add(sequence)
             while scheduler.waiting or scheduler.running:
                 scheduler.step()
                 if text := sequence.next_delta().text:
                     yield text
+        finally:
+            scheduler.clear()
+            self._idle[:] = [scheduler]
         return sequence.result()
 
     def write_logits(self, ids: list[int], rows: int, out: Any) -> None:
@@ -102,16 +124,3 @@ class Engine:
             workspace.write_logits_to(out[start:])
             workspace.set_batch(ids[start:end], range(start, end), [0] * count, range(count))
             workspace.run.execute(count)
-
-    @contextlib.contextmanager
-    def _borrowed_scheduler(self) -> Iterator[Scheduler]:
-        try:
-            scheduler = self._idle.pop()
-        except IndexError:  # this is the first call, or another call has it
-            scheduler = self.scheduler(1)
-        scheduler.runner = self.runner
-        try:
-            yield scheduler
-        finally:
-            scheduler.clear()
-            self._idle[:] = [scheduler]

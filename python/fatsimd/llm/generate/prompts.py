@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, SupportsIndex
+from typing import Any, Literal
 
-from fatsimd._errors import ArgumentError, ContextLengthError
-from fatsimd.core.checks import whole
+from fatsimd._errors import ArgumentError
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 
 
@@ -55,21 +54,3 @@ def chat_prompt(
     ids = tokenizer.chat_ids(messages, date=date, **variables)
     given = copy.deepcopy({"messages": [dict(message) for message in messages], "variables": dict(variables)})
     return Prompt(ids, "chat", given, tokenizer.template, str(date))
-
-
-def checked_ids(ids: Iterable[SupportsIndex], vocabulary: int, context: int) -> list[int]:
-    is_list = isinstance(ids, Iterable) and not isinstance(ids, str | bytes | bytearray | Mapping | Set)
-    if not is_list or getattr(ids, "ndim", 1) == 0:
-        raise ArgumentError(f"token ids must be a list of integers, not {type(ids).__name__}")
-    given = list(ids)
-    if given and isinstance(given[0], Mapping):
-        raise ArgumentError("the prompt holds messages, not token ids; give those to chat or chat_prompt")
-    if len(given) > context:
-        raise ContextLengthError(
-            f"the prompt has {len(given)} tokens, but the context holds {context}; "
-            "shorten it, or load the model with a larger context"
-        )
-    return [
-        id if type(id) is int and 0 <= id < vocabulary else whole("a token id", id, 0, vocabulary - 1)
-        for id in given
-    ]

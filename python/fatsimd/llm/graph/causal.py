@@ -6,8 +6,8 @@ from typing import Any
 
 from fatsimd import _native
 from fatsimd.core.planner import Operation, Plan, Value, external, scratch
+from fatsimd.llm.graph.builder import Graph
 from fatsimd.llm.graph.network import Network, Workspace
-from fatsimd.llm.graph.operations import Graph
 
 
 class CausalGraph(Graph):

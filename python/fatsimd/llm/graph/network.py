@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fatsimd import _native
 from fatsimd.core.planner import WORD, Choices, Plan, Value, make_plan
-from fatsimd.llm.graph.operations import Graph
+from fatsimd.llm.graph.builder import Graph
 from fatsimd.llm.graph.reports import Report, Snapshot, snapshot, summed
 from fatsimd.tuning.settings import FEW_ROWS, Tuning, choices_of
 

@@ -17,13 +17,13 @@ from fatsimd.llm.architectures import architecture_of
 from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import Checkpoint, open_checkpoint
 from fatsimd.llm.files.gguf import Metadata
-from fatsimd.llm.files.gguf_writer import Entry, Setting, encode_setting, write_gguf
+from fatsimd.llm.files.gguf_writer import MetadataValue, OutputTensor, encode_value, write_gguf
 from fatsimd.llm.graph.causal import CausalGraph
 from fatsimd.llm.load import widening_notes
 from fatsimd.llm.tokenizer.from_folder import folder_vocabulary
 from fatsimd.llm.tokenizer.to_gguf import vocabulary_metadata, vocabulary_notes
 from fatsimd.llm.weights.recipes import FILE_TYPES, find_recipe
-from fatsimd.llm.weights.tensors import Outline, Part, Weights
+from fatsimd.llm.weights.tensors import MetaWeights, StoredMatrix, Weights
 
 _QUANTIZATION_VERSION = 2  # of the blocks' layouts; GGUF requires the key in a quantized file
 
@@ -34,7 +34,7 @@ def quantize_model(
     quant: str,
     threads: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
-) -> list[Entry]:
+) -> list[OutputTensor]:
     """Returns the tensors that were written. `out` appears whole or not at all.
 
     `progress` is told the weights done and their total.
@@ -43,22 +43,22 @@ def quantize_model(
     checkpoint = open_checkpoint(model)
     _check_destination(Path(out), checkpoint)
     architecture = architecture_of(checkpoint)
-    weights = Outline(checkpoint, architecture.stored_name, recipe, architecture.layers)
+    weights = MetaWeights(checkpoint, architecture.stored_name, recipe, architecture.layers)
     architecture.forward(CausalGraph("f16"), weights)  # names and checks every tensor
     weights.check_all_used()
-    parts = [part for stack in weights.stacks for part in stack.parts]
+    parts = weights.parts
     notes = widening_notes(weights) + _requantizing_notes(parts)
 
     vectors, orders = dict(weights.vectors), {}
-    if isinstance(checkpoint.settings, Metadata):
-        metadata = {key: checkpoint.settings.encoded(key) for key in checkpoint.settings}
-        alignment = checkpoint.settings.get("general.alignment", 32)
+    if isinstance(checkpoint.metadata, Metadata):
+        metadata = {key: checkpoint.metadata.encoded(key) for key in checkpoint.metadata}
+        alignment = checkpoint.metadata.get("general.alignment", 32)
     else:
         metadata, alignment = _folder_metadata(checkpoint, architecture, weights, notes), 32
         vectors |= architecture.gguf_vectors()
         orders = {part.name: architecture.gguf_row_order(part.name) for part in parts}
-    metadata["general.file_type"] = encode_setting(FILE_TYPES[recipe])
-    metadata.setdefault("general.quantization_version", encode_setting(_QUANTIZATION_VERSION))
+    metadata["general.file_type"] = encode_value(FILE_TYPES[recipe])
+    metadata.setdefault("general.quantization_version", encode_value(_QUANTIZATION_VERSION))
 
     done, total = 0, sum(part.rows * part.shape[-1] for part in parts)
 
@@ -87,7 +87,7 @@ def _check_destination(out: Path, checkpoint: Checkpoint) -> None:
         )
 
 
-def _requantizing_notes(parts: Sequence[Part]) -> list[str]:
+def _requantizing_notes(parts: Sequence[StoredMatrix]) -> list[str]:
     changed = {part.tensor.format for part in parts if part.format != part.tensor.format}
     quantized = ", ".join(sorted(format for format in changed if formats()[format].block > 1))
     advice = "their errors stay, so an F16 or BF16 copy of the model gives a better result"
@@ -99,18 +99,20 @@ def _folder_metadata(
 ) -> dict[str, bytes]:
     vocabulary = folder_vocabulary(checkpoint.name, checkpoint.location)
     rows = weights.rows_of("token_embd.weight")
-    settings: dict[str, Setting] = architecture.gguf_metadata(rows)
+    settings: dict[str, MetadataValue] = architecture.gguf_metadata(rows)
     settings["general.name"] = Path(checkpoint.name).resolve().name
     settings |= vocabulary_metadata(vocabulary, rows)
     notes += vocabulary_notes(vocabulary) + architecture.gguf_notes()
-    return {key: encode_setting(value) for key, value in settings.items()}
+    return {key: encode_value(value) for key, value in settings.items()}
 
 
-def _vector_entry(name: str, values: "array[float]") -> Entry:
-    return Entry(name, "f32", (len(values),), len(values) * values.itemsize, [values.tobytes()])
+def _vector_entry(name: str, values: "array[float]") -> OutputTensor:
+    return OutputTensor(name, "f32", (len(values),), len(values) * values.itemsize, [values.tobytes()])
 
 
-def _matrix_entry(part: Part, order: Sequence[int], threads: int, advance: Callable[[int], None]) -> Entry:
+def _matrix_entry(
+    part: StoredMatrix, order: Sequence[int], threads: int, advance: Callable[[int], None]
+) -> OutputTensor:
     """Each group of len(order) rows is written in that order."""
     tensor, columns, group = part.tensor, part.shape[-1], len(order)
     row_bytes = _native.row_bytes(part.format, columns)
@@ -128,10 +130,10 @@ def _matrix_entry(part: Part, order: Sequence[int], threads: int, advance: Calla
                 yield from (data[row * row_bytes : (row + 1) * row_bytes] for row in picked)
             advance(count * columns)
 
-    return Entry(part.name, part.format, part.shape, part.rows * row_bytes, pieces())
+    return OutputTensor(part.name, part.format, part.shape, part.rows * row_bytes, pieces())
 
 
-def _write(out: Path, metadata: dict[str, bytes], entries: Sequence[Entry], alignment: int) -> None:
+def _write(out: Path, metadata: dict[str, bytes], entries: Sequence[OutputTensor], alignment: int) -> None:
     needed = sum(map(len, metadata.values())) + sum(entry.nbytes for entry in entries)
     try:
         disk = shutil.disk_usage(out.resolve().parent)

@@ -236,7 +236,3 @@ def _rows_at_once(part: StoredMatrix) -> int:
     copying = stored == part.format
     rows = _SLICE_BYTES / _native.row_bytes(stored, columns) if copying else _SLICE_WEIGHTS / columns
     return 64 * math.ceil(rows / 64)
-
-
-Part = StoredMatrix  # TRANSITIONAL
-Outline = MetaWeights  # TRANSITIONAL

@@ -15,7 +15,6 @@ from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.messages import messages_of, tools_of
 from fatsimd.server.openai.parameters import (
     MOST_ALTERNATIVES,
-    check_names,
     errors_blame,
     field,
     integer_field,
@@ -33,8 +32,7 @@ _PARAMETERS = (
 
 
 def parse_chat(served: ServedModel, data: bytes) -> CompletionRequest:
-    body = parse_body(data)
-    check_names(body, _PARAMETERS)
+    body = parse_body(data, _PARAMETERS)
     tools, wants_logprobs = tools_of(body), field(body, "logprobs", bool, False)
     with errors_blame("top_logprobs"):
         logprobs = chat_logprobs(wants_logprobs, integer_field(body, "top_logprobs", 0, MOST_ALTERNATIVES))

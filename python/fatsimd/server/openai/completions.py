@@ -12,7 +12,6 @@ from fatsimd.server.http.wire import Json
 from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.parameters import (
     MOST_ALTERNATIVES,
-    check_names,
     field,
     integer_field,
     options_of,
@@ -26,8 +25,7 @@ _DEFAULT_MAX_TOKENS = 16
 
 
 def parse_completion(served: ServedModel, data: bytes) -> CompletionRequest:
-    body = parse_body(data)
-    check_names(body, ("prompt", "echo", "logprobs"))
+    body = parse_body(data, ("prompt", "echo", "logprobs"))
     tokenizer, echoes = served.engine.tokenizer, field(body, "echo", bool, False)
     alternatives = (
         None if body.get("logprobs") is False else integer_field(body, "logprobs", 0, MOST_ALTERNATIVES)

@@ -41,7 +41,8 @@ _INSTEAD = {
 }
 
 
-def parse_body(data: bytes) -> Json:
+def parse_body(data: bytes, own: Collection[str]) -> Json:
+    """`own` names the parameters that only this endpoint has."""
     too_deep = ApiError(f"the body nests more than {_MOST_NESTING} deep; flatten it")
     try:
         body = json.loads(data, parse_float=finite, parse_constant=finite)
@@ -57,16 +58,14 @@ def parse_body(data: bytes) -> Json:
         level = [item for item in inner if isinstance(item, dict | list)]
     if level:
         raise too_deep
-    return {name: integral(value) for name, value in body.items()}
-
-
-def check_names(body: Json, own: Collection[str]) -> None:
+    body = {name: integral(value) for name, value in body.items()}
     for name, value in body.items():
         is_neutral = value in (None, "", [], {}) or value == _NEUTRAL_VALUES.get(name)
         if not (is_neutral or name in own or name in _SHARED or name in _HARMLESS):
             advice = f"use {_INSTEAD[name]}" if name in _INSTEAD else "leave it out"
             message = f"the parameter {name!r:.60} is not supported here, and could change the answer"
             raise ApiError(f"{message}; {advice}", name[:60], "unsupported_parameter")
+    return body
 
 
 def field(holder: Json, name: str, kind: type, default: Any = None) -> Any:
