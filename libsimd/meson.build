@@ -40,41 +40,21 @@ variants_header = configure_file(
   configuration: {'FS_VARIANTS(X)': ' '.join(variant_rows)},
 )
 
-library_sources = cpu_sources + kernel_sources + limit_sources + [version_header, variants_header] + files(
-  'base/elementary.c',
-  'base/json.c',
-  'base/memory.c',
-  host_machine.system() == 'windows' ? 'base/os_windows.c' : 'base/os_posix.c',
-  'base/status.c',
-  'verify/attention.c',
-  'verify/case.c',
-  'verify/dsp.c',
-  'verify/exact.c',
-  'verify/floats.c',
-  'verify/products.c',
-  'verify/recipes.c',
-  'verify/stored.c',
-  'verify/trial.c',
-  'verify/verify.c',
-  'ops/constants.c',
-  'runtime/cache.c',
-  'runtime/environment.c',
-  'runtime/execute.c',
-  'runtime/experts.c',
-  'runtime/lower.c',
-  'runtime/lower_exact.c',
-  'runtime/matrix.c',
-  'runtime/plan.c',
-  'runtime/pool.c',
-  'runtime/product.c',
-  'runtime/product_steps.c',
-  'runtime/registry.c',
-  'runtime/report.c',
-  'runtime/run.c',
-  'runtime/schedule.c',
-  'runtime/select.c',
-  'runtime/stream.c',
-)
+library_sources = cpu_sources + kernel_sources + limit_sources + [version_header, variants_header]
+foreach folder, names : {
+  'base': ['elementary', 'json', 'memory', 'status', host_machine.system() == 'windows' ? 'os_windows' : 'os_posix'],
+  'runtime': ['environment', 'execute', 'plan', 'pool', 'prepare', 'registry', 'report', 'run', 'select', 'slices'],
+  'state': ['kv_cache', 'matrix'],
+  'cases': ['case', 'doubles', 'floats', 'stored'],
+  'ops': ['attention', 'constants', 'convert', 'fourier', 'lu', 'matmul', 'moe', 'op', 'rowwise', 'sampling', 'sums', 'table'],
+  'exact': ['product', 'stages'],
+  'audio': ['stream'],
+  'verify': ['arena', 'audio', 'products', 'trial', 'verify'],
+}
+  foreach name : names
+    library_sources += files(folder / name + '.c')
+  endforeach
+endforeach
 # An unoptimized build calls sqrtf.
 library_dependencies = [dependency('threads'), cc.find_library('m', required: false)]
 

@@ -25,7 +25,7 @@ PYTHON_LAYERS = [
     "devtools",
     "cli",
 ]
-C_LAYERS = ["include", "base", "cpu", "isa", "kernels", "runtime", "ops", "verify"]
+C_LAYERS = ["include", "base", "cpu", "isa", "kernels", "runtime", "state", "cases", "ops", "exact", "audio", "verify"]
 
 
 def imported(source):
@@ -73,7 +73,7 @@ def test_a_breach_is_seen():
 
 
 def header():
-    names = "include/fatsimd.h", "ops/constants.h", "runtime/stream.h"
+    names = "include/fatsimd.h", "ops/constants.h", "audio/stream.h"
     text = "".join((LIBRARY / name).read_text() for name in names)
     return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
 

@@ -9,6 +9,8 @@
 /* Raised by any change to the bits of a result. */
 enum { FS_NUMERICS_VERSION = 1 };
 
+enum { FS_WORD = 4, FS_DOUBLE = 8 }; /* the bytes of a float32 or an int32, and of a float64 */
+
 /* Callers' buffers have any alignment. */
 typedef float fs_f32 __attribute__((aligned(1)));
 typedef int32_t fs_i32 __attribute__((aligned(1)));

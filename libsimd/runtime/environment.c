@@ -1,5 +1,4 @@
-#include "runtime/environment.h"
-
+/* The environment variables. */
 #include "base/os.h"
 #include "base/status.h"
 #include "runtime/registry.h"
@@ -27,12 +26,12 @@ static fatsimd_status read_isa(const char *value) {
 
 static fatsimd_status read_disable(const char *list) {
     for (char word[FS_NAME_BYTES]; next_word(&list, word);) {
-        struct fs_operation *operation;
+        struct fs_kernel *kernel;
         enum fs_isa isa;
-        FS_TRY(fs_find_kernel(word, "FATSIMD_DISABLE", &operation, &isa));
+        FS_TRY(fs_find_variant(word, "FATSIMD_DISABLE", &kernel, &isa));
         FS_REQUIRE(isa != FS_ISA_scalar, "FATSIMD_DISABLE: %s cannot be disabled; it is the last resort",
                    word);
-        *(operation ? &operation->disabled : &fs_registry.disabled) |= 1u << isa;
+        *(kernel ? &kernel->disabled : &fs_registry.disabled) |= 1u << isa;
     }
     return FATSIMD_OK;
 }

@@ -17,14 +17,14 @@ static void *with_room(void *array, size_t count, size_t *capacity, size_t eleme
     return larger;
 }
 
-static fatsimd_status check_open(const fatsimd_plan *plan) {
+fatsimd_status fs_plan_check_open(const fatsimd_plan *plan) {
     FS_REQUIRE(plan, "the plan is NULL");
     FS_REQUIRE(!plan->fixed, "the plan has a run, so it can no longer change");
     return FATSIMD_OK;
 }
 
 fatsimd_status fs_plan_add_buffer(fatsimd_plan *plan, struct fs_buffer buffer, fatsimd_buffer *number) {
-    FS_TRY(check_open(plan));
+    FS_TRY(fs_plan_check_open(plan));
     FS_REQUIRE(number, "the pointer for a buffer's number is NULL");
     FS_REQUIRE(buffer.row_bytes <= (size_t)1 << 40 && plan->buffer_count < FS_MAX_DIMENSION,
                "a buffer with rows of %zu bytes is too large", buffer.row_bytes);
@@ -45,16 +45,23 @@ fatsimd_status fs_plan_add_step(fatsimd_plan *plan, const struct fs_step *step) 
     plan->steps = steps;
     steps[plan->step_count] = *step;
     steps[plan->step_count++].op = plan->op_count;
-    if (step->matrix)
-        step->matrix->references++;
+    fs_ref_retain(step->weights);
     return FATSIMD_OK;
 }
 
-static void truncate_plan(fatsimd_plan *plan, size_t steps, size_t buffers) {
+void fs_plan_truncate(fatsimd_plan *plan, size_t steps, size_t buffers) {
     while (plan->step_count > steps)
-        fatsimd_matrix_destroy(plan->steps[--plan->step_count].matrix);
+        fs_ref_release(plan->steps[--plan->step_count].weights);
     while (plan->buffer_count > buffers)
         fs_free(plan->buffers[--plan->buffer_count].constant);
+}
+
+static void free_plan(void *object) {
+    fatsimd_plan *plan = object;
+    fs_plan_truncate(plan, 0, 0);
+    fs_free(plan->steps);
+    fs_free(plan->buffers);
+    fs_free(plan);
 }
 
 fatsimd_status fatsimd_plan_create(size_t max_rows, fatsimd_plan **plan) {
@@ -69,7 +76,7 @@ fatsimd_status fatsimd_plan_create(size_t max_rows, fatsimd_plan **plan) {
         fs_free(made);
         return FATSIMD_NO_MEMORY;
     }
-    made->references = 1;
+    made->ref = (struct fs_ref){1, free_plan};
     made->max_rows = max_rows;
     *plan = made;
     return FATSIMD_OK;
@@ -97,31 +104,4 @@ fatsimd_status fatsimd_plan_constant(fatsimd_plan *plan, const void *data, size_
     return status;
 }
 
-fatsimd_status fatsimd_plan_add(fatsimd_plan *plan, const fatsimd_op *op) {
-    FS_TRY(check_open(plan));
-    /* The first header's operation ended before `shape`. */
-    const bool older = op && op->size >= offsetof(fatsimd_op, shape) && op->size < sizeof *op;
-    fatsimd_op whole = {0};
-    if (older)
-        op = memcpy(&whole, op, op->size);
-    else
-        FS_TRY(fs_check_struct(op, sizeof *op, "the operation"));
-    FS_REQUIRE(op->name, "the operation has no name");
-    size_t steps = plan->step_count, buffers = plan->buffer_count;
-    fatsimd_status status = fs_lower(plan, op);
-    if (!status) {
-        plan->op_count++;
-        return FATSIMD_OK;
-    }
-    truncate_plan(plan, steps, buffers);
-    return FS_FAIL(status, "%.64s: %s", op->name, fatsimd_error());
-}
-
-void fatsimd_plan_destroy(fatsimd_plan *plan) {
-    if (plan && atomic_fetch_sub(&plan->references, 1) == 1) {
-        truncate_plan(plan, 0, 0);
-        fs_free(plan->steps);
-        fs_free(plan->buffers);
-        fs_free(plan);
-    }
-}
+void fatsimd_plan_destroy(fatsimd_plan *plan) { fs_ref_release((struct fs_ref *)plan); }

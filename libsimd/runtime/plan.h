@@ -1,23 +1,24 @@
-/* A plan as the executor sees it. Each public operation is lowered to one or two steps, and a step is
- * one call of one kernel over all of its items. */
+/* A plan as the executor sees it. Each public operation is lowered to steps (see ops/op.h), and a step is
+ * one kernel over all of its items. */
 #ifndef FS_RUNTIME_PLAN_H
 #define FS_RUNTIME_PLAN_H
 
-#include "runtime/matrix.h"
+#include "base/ref.h"
+#include "runtime/slices.h"
 
 enum fs_buffer_kind {
     FS_SCRATCH,
     FS_EXTERNAL,
     FS_CONSTANT,
-    FS_DERIVED,  /* scratch that lowering added: activation blocks, RoPE angles */
-    FS_WORKSPACE /* the same, but one row whatever the batch: attention's partial results */
+    FS_DERIVED,  /* scratch that lowering added, for what one step hands to the next */
+    FS_WORKSPACE /* the same, but one row whatever the batch */
 };
 
 struct fs_buffer {
     enum fs_buffer_kind kind;
     size_t row_bytes;
     uint8_t *constant;
-    size_t tag; /* what a derived buffer is for, so that steps of the same sort share it */
+    size_t tag; /* what a derived buffer is for, so that steps of the same kind share it */
 };
 
 /* The bytes of each row that a step reads or writes. */
@@ -26,53 +27,47 @@ struct fs_port {
     size_t offset, bytes;
 };
 
-/* How a step's items are counted and its index buffers checked. FS_PARTS has `row_items` in each row. */
-enum fs_step_kind {
-    FS_ROWS,
-    FS_PARTS,
-    FS_MATMUL,
-    FS_EXPERTS,
-    FS_EMBED,
-    FS_GATHER,
-    FS_STORE,
-    FS_ATTENTION,
-    FS_JOIN
-};
+enum fs_shape_class { FS_VECTOR, FS_TILE, FS_SHAPE_CLASSES }; /* a batch of one row, or of more */
 
-enum fs_shape_class { FS_VECTOR, FS_TILE, FS_SHAPE_CLASSES };
+/* What can only be done when a step is about to run: it checks the content of the buffers, and may change
+ * the items, their cost and their grain. `work->args` has its views and at least one row. */
+struct fs_step;
+#define FS_SCHEDULE_PARAMETERS                                                                               \
+    __attribute__((unused)) const fatsimd_run *run, __attribute__((unused)) const struct fs_step *step,      \
+        struct fs_work *work
+typedef fatsimd_status fs_schedule(FS_SCHEDULE_PARAMETERS);
 
 struct fs_step {
-    const struct fs_operation *operation;
-    enum fs_step_kind kind;
+    const struct fs_kernel *kernel;
     struct fs_port out, in[FS_INPUTS], count;
-    struct fs_args args; /* without what only a run knows */
-    fatsimd_matrix *matrix;
-    size_t layer;
-    size_t row_items;
-    fatsimd_status (*check)(const struct fs_args *args); /* of the content of FS_PARTS' buffers, or NULL */
-    size_t row_ns;        /* roughly what an item takes a vector kernel, if items are rows or parts */
-    size_t scratch_bytes; /* for each thread */
+    unsigned
+        whole_batch_inputs; /* a bit for each input that needs all rows of the batch, whatever `count` says */
+    struct fs_args args;    /* without what only a run knows */
+    struct fs_ref *weights; /* what `args.weights` points into, or NULL */
+    size_t layer;           /* which part of the run's state it uses */
+    size_t row_items, item_ns; /* the items in a row, and roughly what a vector kernel takes for one */
+    size_t scratch_bytes;      /* for each thread */
+    fs_schedule *schedule;     /* or NULL */
+    fs_job_function *call;     /* fs_call_kernel, or a function that wraps the kernel */
+    void (*profile)(const struct fs_args *args, fatsimd_timing *timing); /* adds to a profile, or is NULL */
     int threads[FS_SHAPE_CLASSES];
     enum fs_isa requests[FS_SHAPE_CLASSES];
     size_t op; /* which of the plan's public operations it belongs to */
 };
 
 struct fatsimd_plan {
-    _Atomic size_t references;
-    atomic_bool fixed;
+    struct fs_ref ref;
+    atomic_bool fixed; /* it has had a run */
     size_t max_rows;
     struct fs_buffer *buffers; /* by their numbers; 0 is unused */
     struct fs_step *steps;
     size_t buffer_count, buffer_capacity, step_count, step_capacity, op_count;
 };
 
-/* The most (row, chunk) pairs that attention is split into. */
-enum { FS_MOST_SPLITS = 1024 };
-
+fatsimd_status fs_plan_check_open(const fatsimd_plan *plan);
 fatsimd_status fs_plan_add_buffer(fatsimd_plan *plan, struct fs_buffer buffer, fatsimd_buffer *number);
 fatsimd_status fs_plan_add_step(fatsimd_plan *plan, const struct fs_step *step);
-
-/* Checks an operation and appends its steps. */
-fatsimd_status fs_lower(fatsimd_plan *plan, const fatsimd_op *op);
+/* Drops all but the first `steps` steps and `buffers` buffers. */
+void fs_plan_truncate(fatsimd_plan *plan, size_t steps, size_t buffers);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "base/os.h"
 #include "base/status.h"
-#include "runtime/environment.h"
 #include "runtime/pool.h"
 #include "variants.h" /* made from kernels/variants.txt */
 
@@ -31,13 +30,13 @@ uint64_t fs_isa_needs(enum fs_isa isa) { return sets[isa].needs; }
 static fatsimd_status register_kernels(void) {
     for (size_t i = 0; i < FS_COUNT(variants); i++)
         for (const struct fs_kernel_entry *entry = variants[i].entries; entry->operation; entry++) {
-            struct fs_operation *operation = fs_find_operation(entry->operation, NULL);
-            if (!operation) {
-                FS_REQUIRE(fs_registry.operation_count < FS_MAX_OPERATIONS, "FS_MAX_OPERATIONS is too small");
-                operation = &fs_registry.operations[fs_registry.operation_count++];
-                operation->name = entry->operation;
+            struct fs_kernel *kernel = fs_find_kernel(entry->operation, NULL);
+            if (!kernel) {
+                FS_REQUIRE(fs_registry.kernel_count < FS_MAX_KERNELS, "FS_MAX_KERNELS is too small");
+                kernel = &fs_registry.kernels[fs_registry.kernel_count++];
+                kernel->name = entry->operation;
             }
-            operation->variants[variants[i].isa] = entry->function;
+            kernel->variants[variants[i].isa] = entry->function;
             fs_registry.built |= 1u << variants[i].isa;
         }
     return FATSIMD_OK;
@@ -82,27 +81,27 @@ fatsimd_status fs_find_format(const char *name, enum fs_format_id *format) {
                    names + 2);
 }
 
-struct fs_operation *fs_find_operation(const char *name, const char *format) {
+struct fs_kernel *fs_find_kernel(const char *name, const char *format) {
     char whole[FS_NAME_BYTES];
     if (format) {
         snprintf(whole, sizeof whole, "%s.%s", name, format);
         name = whole;
     }
-    for (size_t i = 0; i < fs_registry.operation_count; i++)
-        if (!strcmp(name, fs_registry.operations[i].name))
-            return &fs_registry.operations[i];
+    for (size_t i = 0; i < fs_registry.kernel_count; i++)
+        if (!strcmp(name, fs_registry.kernels[i].name))
+            return &fs_registry.kernels[i];
     return NULL;
 }
 
-fatsimd_status fs_find_kernel(const char *name, const char *where, struct fs_operation **operation,
-                              enum fs_isa *isa) {
+fatsimd_status fs_find_variant(const char *name, const char *where, struct fs_kernel **kernel,
+                               enum fs_isa *isa) {
     const char *dot = strrchr(name, '.');
-    *operation = NULL;
+    *kernel = NULL;
     if (dot) {
         char before[FS_NAME_BYTES];
         snprintf(before, sizeof before, "%.*s", (int)fs_min((size_t)(dot - name), sizeof before - 1), name);
-        *operation = fs_find_operation(before, NULL);
-        FS_REQUIRE(*operation,
+        *kernel = fs_find_kernel(before, NULL);
+        FS_REQUIRE(*kernel,
                    "%s: no kernel is named '%.64s'; names look like matmul.q4_0.avx2, and "
                    "`fatsimd info --json` lists them",
                    where, name);

@@ -1,4 +1,4 @@
-/* The one table of kernels, and the choice among an operation's variants. */
+/* The one table of kernels, and the choice among a kernel's variants. */
 #ifndef FS_RUNTIME_REGISTRY_H
 #define FS_RUNTIME_REGISTRY_H
 
@@ -8,10 +8,10 @@
 
 #include <stdatomic.h>
 
-enum { FS_MAX_THREADS = 1024, FS_MAX_OPERATIONS = 256, FS_NAME_BYTES = 64 };
+enum { FS_MAX_THREADS = 1024, FS_MAX_KERNELS = 256, FS_NAME_BYTES = 64 };
 
-/* A kernel's name is its operation's, a dot, and its instruction set's. */
-struct fs_operation {
+/* A kernel, such as "matmul.q4_0". A variant's name adds its instruction set: "matmul.q4_0.avx2". */
+struct fs_kernel {
     const char *name;
     fs_kernel_function *variants[FS_ISA_COUNT];
     unsigned disabled;             /* by the environment; a bit for each instruction set */
@@ -20,12 +20,12 @@ struct fs_operation {
 
 struct fs_registry {
     struct fs_cpu cpu;
-    struct fs_operation operations[FS_MAX_OPERATIONS];
-    size_t operation_count;
+    struct fs_kernel kernels[FS_MAX_KERNELS];
+    size_t kernel_count;
     unsigned built; /* instruction sets with at least one kernel */
     unsigned disabled;
     _Atomic unsigned switched_off;
-    _Atomic unsigned epoch; /* moves whenever a switch does */
+    _Atomic unsigned epoch; /* counts the calls of fatsimd_switch, so that a run knows when to choose again */
     _Atomic enum { FS_AMX_NOT_ASKED, FS_AMX_GRANTED, FS_AMX_REFUSED } amx;
     enum fs_isa limit; /* FATSIMD_ISA, or FS_ISA_NONE */
     int threads;
@@ -39,16 +39,19 @@ extern struct fs_registry fs_registry;
 /* Fills the registry at the first call. Every call fails if the environment is not valid. */
 fatsimd_status fs_start(void);
 
+/* Reads FATSIMD_ISA, FATSIMD_DISABLE and FATSIMD_THREADS into the registry. Empty means unset. */
+fatsimd_status fs_read_environment(void);
+
 const char *fs_isa_name(enum fs_isa isa);
 uint64_t fs_isa_needs(enum fs_isa isa);
 /* `where` says in a message where the name came from. */
 fatsimd_status fs_find_isa(const char *name, const char *where, enum fs_isa *isa);
 fatsimd_status fs_find_format(const char *name, enum fs_format_id *format);
-/* `format` may be NULL, or be part of `name`. NULL if there is no such operation. */
-struct fs_operation *fs_find_operation(const char *name, const char *format);
-/* Takes the name of a kernel, or of an instruction set, for which `*operation` is NULL. */
-fatsimd_status fs_find_kernel(const char *name, const char *where, struct fs_operation **operation,
-                              enum fs_isa *isa);
+/* `format` may be NULL, or be part of `name`. NULL if there is no such kernel. */
+struct fs_kernel *fs_find_kernel(const char *name, const char *format);
+/* Takes the name of a variant, or of an instruction set, for which `*kernel` is NULL. */
+fatsimd_status fs_find_variant(const char *name, const char *where, struct fs_kernel **kernel,
+                               enum fs_isa *isa);
 /* Checks a caller's thread count, and replaces 0 by the default. */
 fatsimd_status fs_resolve_threads(int *threads);
 
@@ -77,9 +80,9 @@ enum fs_reason { FS_ALLOWED, FS_REASONS(FS_REASON_ENUMERATOR) };
 const char *fs_reason_code(enum fs_reason reason);
 const char *fs_reason_text(enum fs_reason reason);
 
-/* Why an instruction set, or an operation's variant for it, may not run now. */
+/* Why an instruction set, or a kernel's variant for it, may not run now. */
 enum fs_reason fs_isa_rejection(enum fs_isa isa);
-enum fs_reason fs_kernel_rejection(const struct fs_operation *operation, enum fs_isa isa);
+enum fs_reason fs_variant_rejection(const struct fs_kernel *kernel, enum fs_isa isa);
 /* Why an instruction set is not used unless a plan asks for it. */
 enum fs_reason fs_default_rejection(enum fs_isa isa);
 enum fs_isa fs_resolved_isa(void);
@@ -89,13 +92,16 @@ struct fs_choice {
     uint8_t reason;               /* why `effective` runs: what rejected `requested`, if they differ */
 };
 
-/* `request` may be FS_ISA_NONE. If the operation has no such variant, the next narrower one stands in. */
-struct fs_choice fs_select(const struct fs_operation *operation, enum fs_isa request);
+/* `request` may be FS_ISA_NONE. If the kernel has no such variant, the next narrower one stands in. */
+struct fs_choice fs_select(const struct fs_kernel *kernel, enum fs_isa request);
 
-/* An AMX tile is 16 rows of the batch. */
-static inline size_t fs_least_rows(enum fs_isa isa) { return isa == FS_ISA_amx ? 16 : 1; }
+/* Whether an instruction set runs only where a plan asks for it. */
+static inline bool fs_is_by_request(enum fs_isa isa) { return isa == FS_ISA_amx; }
 
-/* What runs instead of a choice on fewer rows than it takes. */
-struct fs_choice fs_below_gate(const struct fs_operation *operation, struct fs_choice choice);
+/* The fewest rows of the batch that an instruction set is used for. An AMX tile has 16. */
+static inline size_t fs_min_rows(enum fs_isa isa) { return isa == FS_ISA_amx ? 16 : 1; }
+
+/* The choice for a batch that has fewer rows than that. */
+struct fs_choice fs_select_for_few_rows(const struct fs_kernel *kernel, struct fs_choice choice);
 
 #endif

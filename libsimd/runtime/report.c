@@ -8,20 +8,20 @@
 
 const char *fatsimd_version(void) { return FS_VERSION; }
 
-static void write_kernel_name(struct fs_json *json, const char *key, const struct fs_operation *operation,
+static void write_kernel_name(struct fs_json *json, const char *key, const struct fs_kernel *kernel,
                               enum fs_isa isa) {
     char name[FS_NAME_BYTES];
-    snprintf(name, sizeof name, "%s.%s", operation->name, fs_isa_name(isa));
+    snprintf(name, sizeof name, "%s.%s", kernel->name, fs_isa_name(isa));
     fs_json_string(json, key, name);
 }
 
 /* "matmul.q4_0" is the op "matmul" in the format "q4_0". */
-static void write_operation(struct fs_json *json, const struct fs_operation *operation) {
+static void write_operation(struct fs_json *json, const struct fs_kernel *kernel) {
     char op[FS_NAME_BYTES];
-    size_t length = strcspn(operation->name, ".");
-    snprintf(op, sizeof op, "%.*s", (int)length, operation->name);
+    size_t length = strcspn(kernel->name, ".");
+    snprintf(op, sizeof op, "%.*s", (int)length, kernel->name);
     fs_json_string(json, "op", op);
-    fs_json_string(json, "format", operation->name[length] ? operation->name + length + 1 : NULL);
+    fs_json_string(json, "format", kernel->name[length] ? kernel->name + length + 1 : NULL);
 }
 
 fatsimd_status fs_close_report(struct fs_json *json, size_t *length) {
@@ -89,7 +89,7 @@ static void write_formats(struct fs_json *json) {
         fs_json_string(json, "name", f->name);
         fs_json_int(json, "block", f->block);
         fs_json_int(json, "bytes", f->bytes);
-        fs_json_bool(json, "writable", fs_find_operation("quantize", f->name) != NULL);
+        fs_json_bool(json, "writable", fs_find_kernel("quantize", f->name) != NULL);
         fs_json_close(json, '}');
     }
     fs_json_close(json, ']');
@@ -97,15 +97,15 @@ static void write_formats(struct fs_json *json) {
 
 static void write_kernels(struct fs_json *json) {
     fs_json_open(json, "kernels", '[');
-    for (size_t i = 0; i < fs_registry.operation_count; i++)
+    for (size_t i = 0; i < fs_registry.kernel_count; i++)
         for (enum fs_isa isa = 0; isa < FS_ISA_COUNT; isa++) {
-            const struct fs_operation *operation = &fs_registry.operations[i];
-            if (!operation->variants[isa])
+            const struct fs_kernel *kernel = &fs_registry.kernels[i];
+            if (!kernel->variants[isa])
                 continue;
-            enum fs_reason reason = fs_kernel_rejection(operation, isa);
+            enum fs_reason reason = fs_variant_rejection(kernel, isa);
             fs_json_open(json, NULL, '{');
-            write_kernel_name(json, "name", operation, isa);
-            write_operation(json, operation);
+            write_kernel_name(json, "name", kernel, isa);
+            write_operation(json, kernel);
             fs_json_string(json, "isa", fs_isa_name(isa));
             fs_json_bool(json, "usable", !reason);
             fs_json_string(json, "reason", fs_reason_code(reason));
@@ -131,23 +131,23 @@ fatsimd_status fatsimd_info(char *text, size_t capacity, size_t *length) {
 
 /* ---- fatsimd_run_report ---- */
 
-void fs_write_tally(struct fs_json *json, bool timed, const struct fs_operation *operation,
-                    enum fs_shape_class shape, const struct fs_tally *tally) {
+void fs_write_counters(struct fs_json *json, bool timed, const struct fs_kernel *kernel,
+                       enum fs_shape_class shape, const struct fs_counters *counters) {
     fs_json_open(json, NULL, '{');
-    write_operation(json, operation);
+    write_operation(json, kernel);
     fs_json_string(json, "shape", shape == FS_VECTOR ? "vector" : "tile");
-    write_kernel_name(json, "requested", operation, tally->choice.requested);
-    write_kernel_name(json, "effective", operation, tally->choice.effective);
-    fs_json_string(json, "isa", fs_isa_name(tally->choice.effective));
-    fs_json_string(json, "reason", fs_reason_code(tally->choice.reason));
-    fs_json_int(json, "calls", (int64_t)tally->calls);
+    write_kernel_name(json, "requested", kernel, counters->choice.requested);
+    write_kernel_name(json, "effective", kernel, counters->choice.effective);
+    fs_json_string(json, "isa", fs_isa_name(counters->choice.effective));
+    fs_json_string(json, "reason", fs_reason_code(counters->choice.reason));
+    fs_json_int(json, "calls", (int64_t)counters->calls);
     if (timed)
-        fs_json_int(json, "nanoseconds", (int64_t)tally->nanoseconds);
+        fs_json_int(json, "nanoseconds", (int64_t)counters->nanoseconds);
     fs_json_open(json, "rejected", '{');
-    for (enum fs_isa isa = tally->choice.effective + 1u; isa < FS_ISA_COUNT; isa++)
-        if (operation->variants[isa]) {
-            enum fs_reason reason =
-                isa == tally->choice.requested ? tally->choice.reason : fs_kernel_rejection(operation, isa);
+    for (enum fs_isa isa = counters->choice.effective + 1u; isa < FS_ISA_COUNT; isa++)
+        if (kernel->variants[isa]) {
+            enum fs_reason reason = isa == counters->choice.requested ? counters->choice.reason
+                                                                      : fs_variant_rejection(kernel, isa);
             fs_json_string(json, fs_isa_name(isa),
                            fs_reason_code(reason                      ? reason
                                           : fs_default_rejection(isa) ? fs_default_rejection(isa)
@@ -158,15 +158,15 @@ void fs_write_tally(struct fs_json *json, bool timed, const struct fs_operation 
 }
 
 static bool same_line(const fatsimd_run *run, size_t a, size_t b, int shape, int isa) {
-    const struct fs_tally *one = &run->states[a].tallies[shape][isa],
-                          *other = &run->states[b].tallies[shape][isa];
-    return run->plan->steps[a].operation == run->plan->steps[b].operation && other->calls &&
+    const struct fs_counters *one = &run->states[a].counters[shape][isa],
+                             *other = &run->states[b].counters[shape][isa];
+    return run->plan->steps[a].kernel == run->plan->steps[b].kernel && other->calls &&
            one->choice.requested == other->choice.requested && one->choice.reason == other->choice.reason;
 }
 
 /* Steps that made the same choice for the same operation are one line, at the first of them. */
 static void write_line(struct fs_json *json, const fatsimd_run *run, size_t step, int shape, int isa) {
-    struct fs_tally sum = run->states[step].tallies[shape][isa];
+    struct fs_counters sum = run->states[step].counters[shape][isa];
     if (!sum.calls)
         return;
     for (size_t earlier = step; earlier--;)
@@ -174,10 +174,10 @@ static void write_line(struct fs_json *json, const fatsimd_run *run, size_t step
             return;
     for (size_t later = step + 1; later < run->plan->step_count; later++)
         if (same_line(run, step, later, shape, isa)) {
-            sum.calls += run->states[later].tallies[shape][isa].calls;
-            sum.nanoseconds += run->states[later].tallies[shape][isa].nanoseconds;
+            sum.calls += run->states[later].counters[shape][isa].calls;
+            sum.nanoseconds += run->states[later].counters[shape][isa].nanoseconds;
         }
-    fs_write_tally(json, run->timed, run->plan->steps[step].operation, (enum fs_shape_class)shape, &sum);
+    fs_write_counters(json, run->timed, run->plan->steps[step].kernel, (enum fs_shape_class)shape, &sum);
 }
 
 void fs_open_report(struct fs_json *json, int threads, size_t batch, size_t scratch_bytes) {
@@ -210,5 +210,5 @@ void fatsimd_run_reset(fatsimd_run *run, int timed) {
         return;
     run->timed = timed;
     for (size_t i = 0; i < run->plan->step_count; i++)
-        memset(run->states[i].tallies, 0, sizeof run->states[i].tallies);
+        memset(run->states[i].counters, 0, sizeof run->states[i].counters);
 }

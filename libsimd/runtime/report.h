@@ -5,8 +5,8 @@
 #include "runtime/run.h"
 
 void fs_open_report(struct fs_json *json, int threads, size_t batch, size_t scratch_bytes);
-void fs_write_tally(struct fs_json *json, bool timed, const struct fs_operation *operation,
-                    enum fs_shape_class shape, const struct fs_tally *tally);
+void fs_write_counters(struct fs_json *json, bool timed, const struct fs_kernel *kernel,
+                       enum fs_shape_class shape, const struct fs_counters *counters);
 fatsimd_status fs_close_report(struct fs_json *json, size_t *length);
 
 #endif

@@ -3,7 +3,6 @@
 
 #include "base/memory.h"
 #include "base/status.h"
-#include "runtime/pool.h"
 
 /* An odd number of cache lines, so that a column of rows does not fall into a few cache sets. */
 static size_t scratch_stride(size_t row_bytes) {
@@ -36,7 +35,7 @@ void fs_choose_kernels(fatsimd_run *run) {
     for (size_t i = 0; i < run->plan->step_count; i++)
         for (int shape = 0; shape < FS_SHAPE_CLASSES; shape++)
             run->states[i].choices[shape] =
-                fs_select(run->plan->steps[i].operation, run->plan->steps[i].requests[shape]);
+                fs_select(run->plan->steps[i].kernel, run->plan->steps[i].requests[shape]);
 }
 
 static bool allocate(fatsimd_run *run) {
@@ -57,7 +56,7 @@ fatsimd_status fatsimd_run_create(fatsimd_plan *plan, int threads, fatsimd_run *
     fatsimd_run *made = fs_allocate(sizeof *made, "a run");
     if (!made)
         return FATSIMD_NO_MEMORY;
-    plan->references++;
+    fs_ref_retain(&plan->ref);
     made->plan = plan;
     made->threads = threads;
     if (!allocate(made)) {
@@ -88,27 +87,15 @@ fatsimd_status fatsimd_run_bind(fatsimd_run *run, fatsimd_buffer buffer, void *d
         size_t rows = bytes < row_bytes ? 0 : (bytes - row_bytes) / stride + 1;
         run->bindings[buffer] = (struct fs_binding){{data, stride}, rows, true};
     }
-    run->paused = false;
+    run->progress.paused = false;
     return FATSIMD_OK;
 }
 
-fatsimd_status fatsimd_run_bind_cache(fatsimd_run *run, fatsimd_cache *cache) {
-    FS_REQUIRE(run && cache, "the run or the KV cache is NULL");
-    for (size_t i = 0; i < run->plan->step_count; i++) {
-        const struct fs_step *step = &run->plan->steps[i];
-        if (step->kind != FS_STORE && step->kind != FS_ATTENTION)
-            continue;
-        FS_REQUIRE(step->layer < cache->layer_count && step->args.format == cache->format &&
-                       step->args.kv_heads == cache->layers[step->layer].kv_heads &&
-                       step->args.head_size == cache->layers[step->layer].head_size,
-                   "the KV cache has no layer %zu in %s with %zu heads of size %zu", step->layer,
-                   fs_formats[step->args.format].name, step->args.kv_heads, step->args.head_size);
-    }
-    cache->references++;
-    fatsimd_cache_destroy(run->cache);
-    run->cache = cache;
-    run->paused = false;
-    return FATSIMD_OK;
+void fs_run_bind_state(fatsimd_run *run, struct fs_ref *state) {
+    fs_ref_retain(state);
+    fs_ref_release(run->state);
+    run->state = state;
+    run->progress.paused = false;
 }
 
 fatsimd_status fatsimd_run_profile(fatsimd_run *run, fatsimd_timing *timings, size_t count) {
@@ -122,7 +109,7 @@ fatsimd_status fatsimd_run_profile(fatsimd_run *run, fatsimd_timing *timings, si
 void fatsimd_run_destroy(fatsimd_run *run) {
     if (!run)
         return;
-    fatsimd_cache_destroy(run->cache);
+    fs_ref_release(run->state);
     fatsimd_plan_destroy(run->plan);
     fs_free(run->bindings);
     fs_free(run->states);

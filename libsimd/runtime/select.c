@@ -1,4 +1,5 @@
-/* Selection: kill switches, then what is usable, then a request, then the widest. */
+/* Chooses a variant: the one that the plan asks for, or else the widest. If a kill switch, the CPU or the OS
+ * rules that out, the next narrower one runs. */
 #include "base/status.h"
 #include "runtime/registry.h"
 
@@ -48,18 +49,18 @@ enum fs_reason fs_isa_rejection(enum fs_isa isa) {
     return fs_registry.built >> isa & 1 ? FS_ALLOWED : FS_REASON_not_built;
 }
 
-enum fs_reason fs_kernel_rejection(const struct fs_operation *operation, enum fs_isa isa) {
-    if (operation->disabled >> isa & 1)
+enum fs_reason fs_variant_rejection(const struct fs_kernel *kernel, enum fs_isa isa) {
+    if (kernel->disabled >> isa & 1)
         return FS_REASON_disabled;
-    if (atomic_load(&operation->switched_off) >> isa & 1)
+    if (atomic_load(&kernel->switched_off) >> isa & 1)
         return FS_REASON_switched_off;
     enum fs_reason reason = fs_isa_rejection(isa);
-    return reason || operation->variants[isa] ? reason : FS_REASON_not_built;
+    return reason || kernel->variants[isa] ? reason : FS_REASON_not_built;
 }
 
 enum fs_reason fs_default_rejection(enum fs_isa isa) {
     enum fs_reason reason = fs_isa_rejection(isa);
-    return !reason && isa == FS_ISA_amx ? FS_REASON_awaits_tuning : reason;
+    return !reason && fs_is_by_request(isa) ? FS_REASON_awaits_tuning : reason;
 }
 
 enum fs_isa fs_resolved_isa(void) {
@@ -69,49 +70,49 @@ enum fs_isa fs_resolved_isa(void) {
     return isa;
 }
 
-/* Without a request the wish is the widest variant that the CPU runs, so that a kill switch shows as
- * the difference between requested and effective. So does a FATSIMD_ISA that the CPU lacks. */
-static enum fs_isa wished_for(const struct fs_operation *operation, enum fs_isa request) {
+/* What a receipt calls "requested". If the plan asks for nothing, it is the widest variant that the CPU runs,
+ * or a FATSIMD_ISA that the CPU lacks. A kill switch then shows as the difference to "effective". */
+static enum fs_isa requested_isa(const struct fs_kernel *kernel, enum fs_isa request) {
     if (request == FS_ISA_NONE && limited() && !cpu_runs(fs_registry.limit))
         request = fs_registry.limit;
     enum fs_isa isa = request == FS_ISA_NONE ? FS_ISA_COUNT - 1 : request;
     while (isa &&
-           (!operation->variants[isa] || (request == FS_ISA_NONE && (!cpu_runs(isa) || isa == FS_ISA_amx))))
+           (!kernel->variants[isa] || (request == FS_ISA_NONE && (!cpu_runs(isa) || fs_is_by_request(isa)))))
         isa--;
     return isa;
 }
 
-static enum fs_isa next_narrower(const struct fs_operation *operation, enum fs_isa isa) {
+static enum fs_isa next_narrower(const struct fs_kernel *kernel, enum fs_isa isa) {
     do
         isa--;
-    while (fs_kernel_rejection(operation, isa));
+    while (fs_variant_rejection(kernel, isa));
     return isa;
 }
 
-struct fs_choice fs_below_gate(const struct fs_operation *operation, struct fs_choice choice) {
-    return (struct fs_choice){choice.requested, (uint8_t)next_narrower(operation, choice.effective),
+struct fs_choice fs_select_for_few_rows(const struct fs_kernel *kernel, struct fs_choice choice) {
+    return (struct fs_choice){choice.requested, (uint8_t)next_narrower(kernel, choice.effective),
                               FS_REASON_shape_gate};
 }
 
-struct fs_choice fs_select(const struct fs_operation *operation, enum fs_isa request) {
+struct fs_choice fs_select(const struct fs_kernel *kernel, enum fs_isa request) {
     if (request != FS_ISA_NONE && !fs_isa_of_this_architecture(request))
-        return (struct fs_choice){(uint8_t)request, fs_select(operation, FS_ISA_NONE).effective,
+        return (struct fs_choice){(uint8_t)request, fs_select(kernel, FS_ISA_NONE).effective,
                                   FS_REASON_other_architecture};
-    enum fs_isa wish = wished_for(operation, request), isa = wish;
-    if (wish == FS_ISA_amx && !fs_kernel_rejection(operation, wish))
+    enum fs_isa wanted = requested_isa(kernel, request), isa = wanted;
+    if (wanted == FS_ISA_amx && !fs_variant_rejection(kernel, wanted))
         ask_for_amx();
-    enum fs_reason reason = fs_kernel_rejection(operation, wish);
+    enum fs_reason reason = fs_variant_rejection(kernel, wanted);
     if (reason) {
-        isa = next_narrower(operation, wish);
+        isa = next_narrower(kernel, wanted);
     } else {
         int variants = 0;
         for (enum fs_isa each = 0; each < FS_ISA_COUNT; each++)
-            variants += operation->variants[each] != NULL;
+            variants += kernel->variants[each] != NULL;
         reason = request != FS_ISA_NONE                   ? FS_REASON_requested
                  : variants == 1 && fs_registry.built > 1 ? FS_REASON_only_variant
                                                           : FS_REASON_widest_usable;
     }
-    return (struct fs_choice){(uint8_t)wish, (uint8_t)isa, (uint8_t)reason};
+    return (struct fs_choice){(uint8_t)wanted, (uint8_t)isa, (uint8_t)reason};
 }
 
 fatsimd_status fatsimd_isa(const char **name) {
@@ -122,13 +123,13 @@ fatsimd_status fatsimd_isa(const char **name) {
 }
 
 fatsimd_status fatsimd_switch(const char *name, int on) {
-    struct fs_operation *operation;
+    struct fs_kernel *kernel;
     enum fs_isa isa;
     FS_TRY(fs_start());
     FS_REQUIRE(name, "fatsimd_switch: the name is NULL");
-    FS_TRY(fs_find_kernel(name, "fatsimd_switch", &operation, &isa));
+    FS_TRY(fs_find_variant(name, "fatsimd_switch", &kernel, &isa));
     FS_REQUIRE(on || isa != FS_ISA_scalar, "%s cannot be switched off; it is the last resort", name);
-    _Atomic unsigned *bits = operation ? &operation->switched_off : &fs_registry.switched_off;
+    _Atomic unsigned *bits = kernel ? &kernel->switched_off : &fs_registry.switched_off;
     if (on)
         atomic_fetch_and(bits, ~(1u << isa));
     else

@@ -1,31 +1,28 @@
 /* A case is a whole product, with the kernel on trial among scalar ones. Its oracle is the long accumulator
  * alone, so the scalar kernels of the scheme are checked too. */
-#include "verify/products.h"
-
-#include "base/status.h"
-#include "verify/exact.h"
-#include "runtime/product.h"
+#include "exact/product.h"
+#include "verify/verify.h"
 
 enum { GUARD = 0x7e, GUARD_BYTES = 24 };
 
 static const struct recipe {
     const char *type, *out_type, *accuracy;
-    enum fs_mood mood;
+    enum fs_distribution distribution;
     size_t m, k, n; /* each is drawn from three quarters of this up to it */
 } recipes[] = {
-    {"float64", "float64", "exact", FS_TAME, 17, 40, 24},
+    {"float64", "float64", "exact", FS_TYPICAL, 17, 40, 24},
     {"int64", "int192", "exact", FS_EXTREME, 4, 30, 8},
-    {"float64", "float64", "exact", FS_WILD, 8, 12, 24},
-    {"float64", "float64", "fp64", FS_TAME, 5, 64, 8},
+    {"float64", "float64", "exact", FS_SPECIAL, 8, 12, 24},
+    {"float64", "float64", "fp64", FS_TYPICAL, 5, 64, 8},
     {"float64", "float64", "exact", FS_EXTREME, 5, 8, 48},
-    {"float64", "float64", "double-double", FS_TAME, 4, 20, 8},
-    {"float32", "float32", "exact", FS_WILD, 8, 12, 8},
+    {"float64", "float64", "double-double", FS_TYPICAL, 4, 20, 8},
+    {"float32", "float32", "exact", FS_SPECIAL, 8, 12, 8},
     {"int16", "int64", "exact", FS_EXTREME, 2, 1500, 2},
-    {"complex128", "complex128", "exact", FS_TAME, 3, 10, 4},
-    {"float64", "float64", "fp64", FS_WILD, 8, 8, 8},
+    {"complex128", "complex128", "exact", FS_TYPICAL, 3, 10, 4},
+    {"float64", "float64", "fp64", FS_SPECIAL, 8, 8, 8},
     {"float32", "float32", "exact", FS_EXTREME, 6, 8, 8},
     {"float64", "float64", "double-double", FS_EXTREME, 6, 8, 8},
-    {"int32", "int64", "exact", FS_TAME, 6, 20, 8},
+    {"int32", "int64", "exact", FS_TYPICAL, 6, 20, 8},
 };
 
 static size_t bytes_of(const char *type) {
@@ -40,13 +37,14 @@ static void draw_line(struct fs_case *c, const char *type, uint8_t *to, size_t t
     const size_t size = bytes_of(type);
     if (type[0] == 'i')
         for (size_t i = 0; i < terms; i++) {
-            const int64_t value = (int64_t)fs_random(&c->random) >> (c->theme.mood == FS_TAME ? 36 : 0);
+            const int64_t value =
+                (int64_t)fs_random(&c->random) >> (c->scenario.distribution == FS_TYPICAL ? 36 : 0);
             memcpy(to + i * size, &value, size);
         }
     else if (size == sizeof(float))
-        fs_draw_floats(&c->random, c->theme.mood, (fs_f32 *)to, terms);
+        fs_draw_floats(&c->random, c->scenario.distribution, (fs_f32 *)to, terms);
     else
-        fs_draw_doubles(c, 0, to, terms * size);
+        fs_double_row(c, 0, to, terms * size);
 }
 
 /* Stores the lines or the terms side by side, at an odd address. `stage` has room for a line. */
@@ -71,10 +69,10 @@ struct pair {
     size_t bytes;
 };
 
-static fatsimd_status run_pair(fatsimd_product_spec spec, const struct fs_operation *operation,
-                               enum fs_isa isa, struct pair *pair, uint64_t *calls) {
-    const char *format = strchr(operation->name, '.');
-    const bool direct = !strcmp(operation->name, "ozaki_direct");
+static fatsimd_status run_pair(fatsimd_product_spec spec, const struct fs_kernel *kernel, enum fs_isa isa,
+                               struct pair *pair, uint64_t *calls) {
+    const char *format = strchr(kernel->name, '.');
+    const bool direct = !strcmp(kernel->name, "ozaki_direct");
     const int threads = spec.threads;
     for (int subject = 0; subject < 2; subject++) {
         spec.substrate = subject == direct ? "direct" : format ? format + 1 : "int16";
@@ -85,11 +83,11 @@ static fatsimd_status run_pair(fatsimd_product_spec spec, const struct fs_operat
         fatsimd_product *product = pair->products[subject];
         FS_TRY(fs_prepare_product(product, true));
         struct fs_product_stage *on_trial = product->stages;
-        while (subject && on_trial->operation != operation)
+        while (subject && on_trial->kernel != kernel)
             on_trial++;
         on_trial->request = subject ? isa : FS_ISA_scalar;
         FS_TRY(fatsimd_product_execute(product, 0));
-        *calls += subject && on_trial->tally.choice.effective == isa ? on_trial->tally.calls : 0;
+        *calls += subject && on_trial->counters.choice.effective == isa ? on_trial->counters.calls : 0;
     }
     return FATSIMD_OK;
 }
@@ -105,7 +103,7 @@ static fatsimd_status compare(const fatsimd_product_spec *spec, const struct rec
     if (memcmp(oracle->lines.data, subject->lines.data, oracle->lines_bytes))
         return FS_FAIL(FATSIMD_MISMATCH, "the lines' units and norms are not the reference's");
     /* A kernel that left all to the long accumulator would give the right bits too. */
-    if (recipe->mood == FS_TAME && 4 * subject->counts.findings.redone > spec->m * spec->n)
+    if (recipe->distribution == FS_TYPICAL && 4 * subject->counts.findings.redone > spec->m * spec->n)
         return FS_FAIL(FATSIMD_MISMATCH, "it left too many ordinary elements to the long accumulator");
     return FATSIMD_OK;
 }
@@ -114,10 +112,10 @@ static size_t draw_size(struct fs_case *c, size_t most) {
     return fs_between(&c->random, most - most / 4, most);
 }
 
-fatsimd_status fs_try_product(const struct fs_operation *operation, enum fs_isa isa, uint64_t seed,
-                              size_t number, uint64_t *digest, uint64_t *calls) {
+fatsimd_status fs_verify_product_case(const struct fs_kernel *kernel, enum fs_isa isa, uint64_t seed,
+                                      size_t number, uint64_t *digest, uint64_t *calls) {
     const struct recipe *recipe = &recipes[number % FS_COUNT(recipes)];
-    struct fs_case c = {.random = seed, .theme.mood = recipe->mood};
+    struct fs_case c = {.random = seed, .scenario.distribution = recipe->distribution};
     c.random = fs_random(&c.random) ^ number;
     fatsimd_product_spec spec = {.size = sizeof spec,
                                  .out_type = recipe->out_type,
@@ -139,9 +137,9 @@ fatsimd_status fs_try_product(const struct fs_operation *operation, enum fs_isa 
     spec.a = draw_factor(&c, recipe->type, spec.m, spec.k, false, stage + line_bytes, stage);
     spec.b = draw_factor(&c, recipe->type, spec.n, spec.k, true, stage + (1 + spec.m) * line_bytes, stage);
 
-    fatsimd_status status = run_pair(spec, operation, isa, &pair, calls);
+    fatsimd_status status = run_pair(spec, kernel, isa, &pair, calls);
     if (!status && !(status = compare(&spec, recipe, &pair)))
-        fs_absorb(digest, pair.results[1], pair.bytes);
+        fs_add_to_digest(digest, pair.results[1], pair.bytes);
     fatsimd_product_destroy(pair.products[0]);
     fatsimd_product_destroy(pair.products[1]);
     fs_free(memory);

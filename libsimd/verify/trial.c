@@ -1,8 +1,7 @@
 /* Executes a case through the public plan interface, as a user's program would. */
 #include "base/sanitizers.h"
-#include "base/status.h"
-#include "verify/case.h"
 #include "runtime/run.h"
+#include "verify/verify.h"
 
 /* A read past a row may leave no trace in the results, yet fault at the end of a user's buffer. */
 #if FS_ADDRESS_SANITIZER
@@ -25,28 +24,28 @@ static fatsimd_status declare(fatsimd_plan *plan, const struct fs_operand *opera
 }
 
 static fatsimd_status bind_rows(fatsimd_run *run, fatsimd_operand declared, const struct fs_operand *operand,
-                                uint8_t *image) {
+                                uint8_t *arena) {
     if (!operand->present)
         return FATSIMD_OK;
     size_t bytes = operand->rows ? (operand->rows - 1) * operand->stride + operand->bytes : 0;
     for (size_t row = 0; row < operand->rows; row++)
-        ALLOW(image + operand->start + row * operand->stride, operand->bytes);
-    return fatsimd_run_bind(run, declared.buffer, image + operand->start, bytes, operand->stride);
+        ALLOW(arena + operand->start + row * operand->stride, operand->bytes);
+    return fatsimd_run_bind(run, declared.buffer, arena + operand->start, bytes, operand->stride);
 }
 
 static uint64_t calls_of_kernel(const fatsimd_run *run, const struct fs_trial *trial) {
     uint64_t calls = 0;
     for (size_t i = 0; i < run->plan->step_count; i++)
         for (int shape = 0; shape < FS_SHAPE_CLASSES; shape++)
-            if (run->plan->steps[i].operation == trial->operation)
-                calls += run->states[i].tallies[shape][trial->isa].calls;
+            if (run->plan->steps[i].kernel == trial->kernel)
+                calls += run->states[i].counters[shape][trial->isa].calls;
     return calls;
 }
 
 static fatsimd_status execute(const struct fs_case *c, const struct fs_call *call, fatsimd_cache *cache,
                               struct fs_trial *trial, struct handles *made) {
     /* Of "store" and "attention", the one that is not on trial stays scalar, so that blame is clear. */
-    const bool on_trial = (call == &c->store) == !strncmp(trial->operation->name, "store.", 6);
+    const bool on_trial = (call == &c->store) == !strncmp(trial->kernel->name, "store.", 6);
     fatsimd_op op = call->op;
     op.size = sizeof op;
     op.matrix = c->matrix;
@@ -63,8 +62,8 @@ static fatsimd_status execute(const struct fs_case *c, const struct fs_call *cal
 
     FS_TRY(fatsimd_run_create(made->plan, trial->threads, &made->run));
     for (int i = 0; i < FS_INPUTS; i++)
-        FS_TRY(bind_rows(made->run, op.in[i], &call->in[i], trial->image));
-    FS_TRY(bind_rows(made->run, op.out, &call->out, trial->image));
+        FS_TRY(bind_rows(made->run, op.in[i], &call->in[i], trial->arena));
+    FS_TRY(bind_rows(made->run, op.out, &call->out, trial->arena));
     if (cache)
         FS_TRY(fatsimd_run_bind_cache(made->run, cache));
     FS_TRY(fatsimd_run_execute(made->run, call->rows, 0));
@@ -75,9 +74,9 @@ static fatsimd_status execute(const struct fs_case *c, const struct fs_call *cal
 static fatsimd_status make_call(const struct fs_case *c, const struct fs_call *call, fatsimd_cache *cache,
                                 struct fs_trial *trial) {
     struct handles made = {0};
-    FORBID(trial->image, c->image_bytes);
+    FORBID(trial->arena, c->arena_bytes);
     fatsimd_status status = execute(c, call, cache, trial, &made);
-    ALLOW(trial->image, c->image_bytes);
+    ALLOW(trial->arena, c->arena_bytes);
     fatsimd_run_destroy(made.run);
     fatsimd_plan_destroy(made.plan);
     return status;
@@ -98,7 +97,7 @@ static fatsimd_status fill_cache(const struct fs_case *c, struct fs_trial *trial
 
 fatsimd_status fs_run_trial(const struct fs_case *c, struct fs_trial *trial) {
     fatsimd_cache *cache = NULL;
-    memcpy(trial->image, c->image, c->image_bytes);
+    memcpy(trial->arena, c->arena, c->arena_bytes);
     fatsimd_status status = c->context ? fill_cache(c, trial, &cache) : FATSIMD_OK;
     if (!status)
         status = make_call(c, &c->call, cache, trial);

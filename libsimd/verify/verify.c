@@ -1,17 +1,15 @@
-/* Holds a kernel to its scalar reference: the same bits, no other byte touched, and counters that show
- * that it ran. */
+/* Compares a variant with its scalar reference. It must give the same bits and touch no other byte, and
+ * the counters must show that it ran. */
+#include "verify/verify.h"
+
 #include "base/memory.h"
-#include "base/status.h"
-#include "verify/case.h"
-#include "verify/products.h"
-#include "verify/dsp.h"
 
 #include <stdio.h>
 
-struct verdict {
-    const struct fs_operation *operation;
+struct outcome {
+    const struct fs_kernel *kernel;
     enum fs_isa isa;
-    uint64_t digest, calls, gated;
+    uint64_t digest, calls, too_few_rows;
 };
 
 static size_t first_difference(const uint8_t *a, const uint8_t *b, size_t begin, size_t end) {
@@ -26,8 +24,8 @@ static size_t first_difference(const uint8_t *a, const uint8_t *b, size_t begin,
 static fatsimd_status check_untouched(const struct fs_case *c, const struct fs_trial *trial) {
     const struct fs_operand *out = &c->call.out;
     for (size_t row = 0, begin = 0; row <= out->rows; row++) {
-        const size_t end = row < out->rows ? out->start + row * out->stride : c->image_bytes;
-        const size_t at = first_difference(c->image, trial->image, begin, end);
+        const size_t end = row < out->rows ? out->start + row * out->stride : c->arena_bytes;
+        const size_t at = first_difference(c->arena, trial->arena, begin, end);
         if (at < end && row)
             return FS_FAIL(FATSIMD_MISMATCH, "%s wrote outside its output, %zu bytes past the end of row %zu",
                            fs_isa_name(trial->isa), at - begin, row - 1);
@@ -54,7 +52,7 @@ static fatsimd_status compare_row(const struct fs_case *c, size_t row, const uin
                    expected_bits);
 }
 
-void fs_absorb(uint64_t *digest, const uint8_t *data, size_t bytes) {
+void fs_add_to_digest(uint64_t *digest, const uint8_t *data, size_t bytes) {
     for (size_t i = 0; i < bytes; i += sizeof(uint64_t)) {
         uint64_t word = 0;
         memcpy(&word, data + i, fs_min(bytes - i, sizeof word));
@@ -63,43 +61,43 @@ void fs_absorb(uint64_t *digest, const uint8_t *data, size_t bytes) {
     }
 }
 
-static fatsimd_status judge(const struct fs_case *c, struct fs_trial *reference, struct fs_trial *subject,
-                            struct verdict *verdict) {
+static fatsimd_status compare_results(const struct fs_case *c, struct fs_trial *reference,
+                                      struct fs_trial *subject, struct outcome *outcome) {
     FS_TRY(fs_run_trial(c, reference));
     FS_TRY(check_untouched(c, reference));
     FS_TRY(fs_run_trial(c, subject));
     FS_TRY(check_untouched(c, subject));
-    const bool gated = c->call.rows && c->call.rows < fs_least_rows(verdict->isa);
-    if (subject->calls != (gated ? 0 : reference->calls))
+    const bool too_few_rows = c->call.rows && c->call.rows < fs_min_rows(outcome->isa);
+    if (subject->calls != (too_few_rows ? 0 : reference->calls))
         return FS_FAIL(FATSIMD_MISMATCH, "the counters show that another kernel ran in its place");
-    verdict->calls += subject->calls;
-    verdict->gated += gated;
+    outcome->calls += subject->calls;
+    outcome->too_few_rows += too_few_rows;
 
     const struct fs_operand *out = &c->call.out;
-    struct fs_anatomy result;
-    fs_dissect(c->result, &result);
+    struct fs_block_layout result;
+    fs_probe_layout(c->result, &result);
     for (size_t row = 0; row < out->rows; row++) {
         const size_t start = out->start + row * out->stride;
-        if (!c->gives_indices) {
-            fs_canonicalize(&result, reference->image + start, out->bytes);
-            fs_canonicalize(&result, subject->image + start, out->bytes);
+        if (!c->compare_bytes) {
+            fs_canonicalize(&result, reference->arena + start, out->bytes);
+            fs_canonicalize(&result, subject->arena + start, out->bytes);
         }
-        FS_TRY(compare_row(c, row, reference->image + start, subject->image + start));
-        fs_absorb(&verdict->digest, subject->image + start, out->bytes);
+        FS_TRY(compare_row(c, row, reference->arena + start, subject->arena + start));
+        fs_add_to_digest(&outcome->digest, subject->arena + start, out->bytes);
     }
     return FATSIMD_OK;
 }
 
-static fatsimd_status try_case(const struct fs_case *c, struct verdict *verdict) {
-    const int threads = verdict->isa == FS_ISA_scalar || c->number % 2 ? 3 : 1;
-    struct fs_trial reference = {verdict->operation, FS_ISA_scalar, 1, NULL, 0};
-    struct fs_trial subject = {verdict->operation, verdict->isa, threads, NULL, 0};
+static fatsimd_status try_case(const struct fs_case *c, struct outcome *outcome) {
+    const int threads = outcome->isa == FS_ISA_scalar || c->number % 2 ? 3 : 1;
+    struct fs_trial reference = {outcome->kernel, FS_ISA_scalar, 1, NULL, 0};
+    struct fs_trial subject = {outcome->kernel, outcome->isa, threads, NULL, 0};
     fatsimd_status status = FATSIMD_NO_MEMORY;
-    if ((reference.image = fs_allocate(c->image_bytes, "a test case")) &&
-        (subject.image = fs_allocate(c->image_bytes, "a test case")))
-        status = judge(c, &reference, &subject, verdict);
-    fs_free(reference.image);
-    fs_free(subject.image);
+    if ((reference.arena = fs_allocate(c->arena_bytes, "a test case")) &&
+        (subject.arena = fs_allocate(c->arena_bytes, "a test case")))
+        status = compare_results(c, &reference, &subject, outcome);
+    fs_free(reference.arena);
+    fs_free(subject.arena);
     if (!status)
         return FATSIMD_OK;
     char shape[240];
@@ -108,46 +106,50 @@ static fatsimd_status try_case(const struct fs_case *c, struct verdict *verdict)
                    threads > 1 ? "s" : "", fatsimd_error());
 }
 
-static fatsimd_status try_number(uint64_t seed, size_t number, struct verdict *verdict) {
-    if (fs_is_of_products(verdict->operation))
-        return fs_try_product(verdict->operation, verdict->isa, seed, number, &verdict->digest,
-                              &verdict->calls);
+static bool has_prefix(const struct fs_kernel *kernel, const char *prefix) {
+    return !strncmp(kernel->name, prefix, strlen(prefix));
+}
+
+static fatsimd_status try_number(uint64_t seed, size_t number, struct outcome *outcome) {
+    if (has_prefix(outcome->kernel, "ozaki_"))
+        return fs_verify_product_case(outcome->kernel, outcome->isa, seed, number, &outcome->digest,
+                                      &outcome->calls);
     struct fs_case c;
-    fatsimd_status status = fs_make_case(&c, verdict->operation->name, seed, number);
+    fatsimd_status status = fs_make_case(&c, outcome->kernel->name, seed, number);
     if (!status)
-        status = try_case(&c, verdict);
+        status = try_case(&c, outcome);
     fs_free_case(&c);
     return status;
 }
 
-fatsimd_status fatsimd_verify(const char *kernel, uint64_t seed, size_t cases, uint64_t *digest) {
-    struct fs_operation *operation;
+fatsimd_status fatsimd_verify(const char *name, uint64_t seed, size_t cases, uint64_t *digest) {
+    struct fs_kernel *kernel;
     enum fs_isa isa;
     FS_TRY(fs_start());
-    FS_REQUIRE(kernel, "fatsimd_verify: the kernel's name is NULL");
+    FS_REQUIRE(name, "fatsimd_verify: the kernel's name is NULL");
     FS_REQUIRE(cases, "fatsimd_verify: it takes at least one case");
-    FS_TRY(fs_find_kernel(kernel, "fatsimd_verify", &operation, &isa));
-    FS_REQUIRE(operation, "fatsimd_verify: %s is an instruction set; name a kernel, such as matmul.q4_0.%s",
-               kernel, kernel);
-    fs_select(operation, isa); /* asks for the OS's permission, where it takes one */
-    const enum fs_reason reason = fs_kernel_rejection(operation, isa);
+    FS_TRY(fs_find_variant(name, "fatsimd_verify", &kernel, &isa));
+    FS_REQUIRE(kernel, "fatsimd_verify: %s is an instruction set; name a kernel, such as matmul.q4_0.%s",
+               name, name);
+    fs_select(kernel, isa); /* asks for the OS's permission, where it takes one */
+    const enum fs_reason reason = fs_variant_rejection(kernel, isa);
     if (reason)
-        return FS_FAIL(FATSIMD_UNSUPPORTED, "%s may not run: %s (%s)", kernel, fs_reason_text(reason),
+        return FS_FAIL(FATSIMD_UNSUPPORTED, "%s may not run: %s (%s)", name, fs_reason_text(reason),
                        fs_reason_code(reason));
-    if (fs_is_dsp(operation))
-        return fs_verify_dsp(operation, isa, seed, cases, digest);
+    if (has_prefix(kernel, "dsp_"))
+        return fs_verify_audio(kernel, isa, seed, cases, digest);
 
-    struct verdict verdict = {operation, isa, 0, 0, 0};
-    /* If every case lay below the kernel's shape gate, more follow. They stay out of the digest. */
-    for (size_t number = 0; number < cases || (!verdict.calls && verdict.gated && number - cases < 64);
+    struct outcome outcome = {kernel, isa, 0, 0, 0};
+    /* If every case had too few rows for the variant, more follow. They stay out of the digest. */
+    for (size_t number = 0; number < cases || (!outcome.calls && outcome.too_few_rows && number - cases < 64);
          number++) {
-        const fatsimd_status status = try_number(seed, number, &verdict);
+        const fatsimd_status status = try_number(seed, number, &outcome);
         if (digest && number < cases)
-            *digest = verdict.digest;
+            *digest = outcome.digest;
         if (status)
-            return FS_FAIL(status, "%s, seed %llu: %s", kernel, (unsigned long long)seed, fatsimd_error());
+            return FS_FAIL(status, "%s, seed %llu: %s", name, (unsigned long long)seed, fatsimd_error());
     }
-    if (!verdict.calls)
-        return FS_FAIL(FATSIMD_MISMATCH, "%s: the counters show that no case ran it", kernel);
+    if (!outcome.calls)
+        return FS_FAIL(FATSIMD_MISMATCH, "%s: the counters show that no case ran it", name);
     return FATSIMD_OK;
 }

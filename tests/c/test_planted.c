@@ -83,15 +83,15 @@ static bool says(const char *text) { return strstr(fatsimd_error(), text); }
 
 static fatsimd_status verify_planted(const char *name, fs_kernel_function *planted, uint64_t *digest) {
     const enum fs_isa isa = open_a_home();
-    struct fs_operation *operation = fs_find_operation(name, NULL);
-    fs_kernel_function *original = operation->variants[isa];
-    char kernel[2 * FS_NAME_BYTES];
-    snprintf(kernel, sizeof kernel, "%s.%s", name, fs_isa_name(isa));
-    reference = operation->variants[FS_ISA_scalar];
-    operation->variants[isa] = planted;
-    fatsimd_status status = fatsimd_verify(kernel, 0, 8, digest);
-    operation->variants[isa] = original;
-    CHECK(status == FATSIMD_OK || says(kernel));
+    struct fs_kernel *kernel = fs_find_kernel(name, NULL);
+    fs_kernel_function *original = kernel->variants[isa];
+    char variant[2 * FS_NAME_BYTES];
+    snprintf(variant, sizeof variant, "%s.%s", name, fs_isa_name(isa));
+    reference = kernel->variants[FS_ISA_scalar];
+    kernel->variants[isa] = planted;
+    fatsimd_status status = fatsimd_verify(variant, 0, 8, digest);
+    kernel->variants[isa] = original;
+    CHECK(status == FATSIMD_OK || says(variant));
     return status;
 }
 
@@ -123,7 +123,7 @@ static void test_digests(void) {
 /* As if another thread threw the switch while the cases run. */
 static void switches_itself_off(FS_KERNEL_PARAMETERS) {
     reference(args, first, last, scratch);
-    fs_find_operation("gather", NULL)->switched_off = ~1u;
+    fs_find_kernel("gather", NULL)->switched_off = ~1u;
 }
 
 static void test_refusals(void) {

@@ -145,7 +145,7 @@ static void leaves_all_pending(FS_KERNEL_PARAMETERS) {
 static void test_the_verifier_sees(const char *name, fs_kernel_function *faulty, const char *words) {
     char kernel[FS_NAME_BYTES];
     snprintf(kernel, sizeof kernel, "%s.scalar", name);
-    fs_kernel_function **variant = &fs_find_operation(name, NULL)->variants[FS_ISA_scalar];
+    fs_kernel_function **variant = &fs_find_kernel(name, NULL)->variants[FS_ISA_scalar];
     sound = *variant, *variant = faulty;
     CHECK(fatsimd_verify(kernel, 0, 1, NULL) == FATSIMD_MISMATCH && strstr(fatsimd_error(), words));
     *variant = sound;

@@ -80,7 +80,7 @@ static void spy(FS_KERNEL_PARAMETERS) { spied_calls += args && first < last; }
 /* All variants give the same bits, so only a spy in the table shows that the counted kernel is the one
  * that ran. */
 static void test_the_counted_kernel_runs(void) {
-    fs_kernel_function **scalar = &fs_find_operation("add", NULL)->variants[FS_ISA_scalar], *real = *scalar;
+    fs_kernel_function **scalar = &fs_find_kernel("add", NULL)->variants[FS_ISA_scalar], *real = *scalar;
     *scalar = spy;
     fatsimd_run *run = adding(NARROW, NULL);
     CHECK(chooses(run, NARROW, NARROW, "requested") && spied_calls == 0);

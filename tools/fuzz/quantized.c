@@ -64,7 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     EXPECT(same_floats(expanded, looked_up, 4 * columns));
 
     op.name = "quantize";
-    if (!fs_is_float(f) && fs_find_operation(op.name, f->name))
+    if (!fs_is_float(f) && fs_find_kernel(op.name, f->name))
         free(compare((struct problem){op, batch, 4 * columns, stored, x}, false));
     fatsimd_matrix_destroy(matrix);
     free(weights);

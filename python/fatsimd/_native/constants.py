@@ -18,6 +18,7 @@ class Constants(NamedTuple):
     kv_formats: Sequence[str]
     by_request: Mapping[str, int]  # instruction sets that run only if a plan asks, and their fewest rows
     helpers: Mapping[str, str]  # see `helper_kernel`
+    inputs: Mapping[str, int]  # the most that each public operation takes
 
 
 class AudioConstants(NamedTuple):

@@ -18,6 +18,10 @@ typedef double fs_f64 __attribute__((aligned(1))); /* callers' buffers have any 
 /* A double-double is the rounded sum, then what that leaves, rounded; 0 if the first is not finite. */
 enum fs_rounding { FS_TO_F64, FS_TO_F32, FS_TO_DOUBLE_DOUBLE };
 
+FS_INLINE const char *fs_rounding_name(enum fs_rounding rounding) {
+    return rounding == FS_TO_F32 ? "f32" : rounding == FS_TO_F64 ? "f64" : "double-double";
+}
+
 FS_INLINE size_t fs_rounded_bytes(enum fs_rounding rounding) {
     return rounding == FS_TO_F32 ? 4 : rounding == FS_TO_F64 ? 8 : 16;
 }

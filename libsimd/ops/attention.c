@@ -1,0 +1,239 @@
+/* The operations on a KV cache: storing keys and values, and attending to them. */
+#include "kernels/llm/attention/attention.h"
+#include "ops/op.h"
+#include "state/kv_cache.h"
+
+enum { MAX_SPLITS = 1024 }; /* the most (row, chunk) pairs that attention is split into */
+
+/* Checks the rows' positions and sequences. `*depth` becomes the largest position plus one. */
+static fatsimd_status check_positions(const fatsimd_run *run, const struct fs_step *step, bool writes,
+                                      struct fs_args *args, size_t *depth) {
+    const fatsimd_cache *cache = (const fatsimd_cache *)run->state;
+    FS_REQUIRE(cache, "no KV cache is bound");
+    FS_TRY(fs_check_indices(args->in[2], args->rows, cache->sequences, "sequence"));
+    *depth = 0;
+    for (size_t row = 0; row < args->rows; row++) {
+        size_t position = fs_index(args->in[1], row), sequence = fs_index(args->in[2], row);
+        FS_REQUIRE(position < cache->lengths[sequence],
+                   "row %zu has position %td, but sequence %zu has %zu; see fatsimd_cache_resize", row,
+                   (ptrdiff_t)position, sequence, cache->lengths[sequence]);
+        FS_REQUIRE(!writes || !fs_cache_is_shared(cache, sequence, position),
+                   "row %zu would overwrite position %zu, which sequence %zu shares with a fork", row,
+                   position, sequence);
+        *depth = fs_max(*depth, position + 1);
+    }
+    args->pages =
+        (struct fs_pages){cache->table, cache->pages_per_sequence, cache->layers[step->layer].offset};
+    return FATSIMD_OK;
+}
+
+static fatsimd_status schedule_store(FS_SCHEDULE_PARAMETERS) {
+    size_t depth;
+    work->grain = 16; /* the positions of a key tile share cache lines */
+    return check_positions(run, step, true, &work->args, &depth);
+}
+
+/* One or two rows have too few heads to keep the threads busy, so each chunk of positions becomes an item.
+ * Returns the chunks of a row, or 0 if attention is not split. */
+static size_t split_of(size_t rows, size_t depth) {
+    const size_t chunks = fs_ceil_div(depth, FS_PAGE);
+    return rows <= 2 && chunks > 1 && rows * chunks <= MAX_SPLITS ? chunks : 0;
+}
+
+static fatsimd_status schedule_attention(FS_SCHEDULE_PARAMETERS) {
+    struct fs_args *args = &work->args;
+    size_t depth;
+    FS_TRY(check_positions(run, step, false, args, &depth));
+    const size_t ns_per_16_positions = args->head_size * (args->heads / args->kv_heads + 2);
+    args->split = split_of(args->rows, depth);
+    args->tile = fs_min(fs_ceil_div(args->rows, 4), FS_ATTENTION_TILE);
+    if (args->split) {
+        work->items = args->rows * args->split * args->kv_heads;
+        work->item_ns = FS_PAGE * ns_per_16_positions / 16;
+    } else {
+        const size_t seen = args->window ? fs_min(depth, args->window) : depth;
+        work->items = fs_ceil_div(args->rows, args->tile) * args->kv_heads;
+        work->item_ns = args->tile * (seen + 32) * ns_per_16_positions / 16;
+    }
+    return FATSIMD_OK;
+}
+
+/* There is nothing to join unless attention was split. */
+static fatsimd_status schedule_join(FS_SCHEDULE_PARAMETERS) {
+    struct fs_args *args = &work->args;
+    size_t depth;
+    FS_TRY(check_positions(run, step, false, args, &depth));
+    args->split = split_of(args->rows, depth);
+    work->items = args->split ? args->rows : 0;
+    work->item_ns = args->split * args->heads * args->head_size / 4;
+    return FATSIMD_OK;
+}
+
+static fatsimd_status use_layer(struct fs_lowering *l) {
+    const fatsimd_op *op = l->op;
+    FS_TRY(fs_check_cache_layer(op->format, op->kv_heads, op->head_size, &l->step.args.format));
+    l->step.layer = op->layer;
+    l->step.kernel = fs_find_kernel(op->name, op->format);
+    return FATSIMD_OK;
+}
+
+static fatsimd_status lower_store(struct fs_lowering *l) {
+    FS_TRY(use_layer(l));
+    const size_t bytes = FS_WORD * l->op->kv_heads * l->op->head_size;
+    l->step.item_ns = bytes / 4;
+    FS_TRY(FS_CONNECT(l, FS_ABSENT, bytes, FS_WORD, FS_WORD, bytes));
+    return fs_emit(l);
+}
+
+static fatsimd_status lower_attention(struct fs_lowering *l) {
+    const fatsimd_op *op = l->op;
+    FS_TRY(use_layer(l));
+    FS_REQUIRE(op->heads && op->heads <= 1 << 16 && op->heads % op->kv_heads == 0,
+               "%zu heads cannot be grouped over %zu KV heads", op->heads, op->kv_heads);
+    const size_t bytes = FS_WORD * op->heads * op->head_size;
+    FS_TRY(FS_CONNECT(l, bytes, bytes, FS_WORD, FS_WORD));
+    FS_REQUIRE(op->cap >= 0, "cap must be positive, or 0 for none");
+    const struct fs_scoring scoring = {op->cap};
+    FS_TRY(fs_attach(l, &scoring, sizeof scoring));
+    FS_TRY(fs_workspace(l->plan, MAX_SPLITS * op->heads * fs_partial_bytes(op->head_size), &l->step.in[3]));
+    l->step.scratch_bytes = fs_attention_scratch(&l->step.args);
+    FS_TRY(fs_emit(l));
+    l->step.kernel = fs_find_kernel(l->descriptor->helper, NULL);
+    l->step.schedule = schedule_join;
+    return fs_emit(l);
+}
+
+fatsimd_status fatsimd_run_bind_cache(fatsimd_run *run, fatsimd_cache *cache) {
+    FS_REQUIRE(run && cache, "the run or the KV cache is NULL");
+    for (size_t i = 0; i < run->plan->step_count; i++) {
+        const struct fs_step *step = &run->plan->steps[i];
+        if (step->schedule != schedule_store && step->schedule != schedule_attention)
+            continue;
+        FS_REQUIRE(step->layer < cache->layer_count && step->args.format == cache->format &&
+                       step->args.kv_heads == cache->layers[step->layer].kv_heads &&
+                       step->args.head_size == cache->layers[step->layer].head_size,
+                   "the KV cache has no layer %zu in %s with %zu heads of size %zu", step->layer,
+                   fs_formats[step->args.format].name, step->args.kv_heads, step->args.head_size);
+    }
+    fs_run_bind_state(run, &cache->ref);
+    return FATSIMD_OK;
+}
+
+/* ---- The verifier's cases ---- */
+
+/* The most multiply-adds in a case's scores, which bounds the time that the scalar reference takes. */
+enum { BUDGET = 500000 };
+
+/* A position that no query may see is NaN, so that reading it shows in the result. */
+static void cached(struct fs_case *c, size_t row, void *to, size_t bytes) {
+    const size_t sequence = row / c->context, position = row % c->context;
+    const size_t begin = c->seen[sequence].begin, end = c->seen[sequence].end;
+    if (position < begin || position >= end) {
+        memset(to, 0xff, bytes);
+        return;
+    }
+    /* A special key or value, such as NaN, reaches the result of every later query. So they are put near the
+     * end, where some queries do not see them. */
+    bool odd = (position + 4 >= end || c->scenario.distribution == FS_EXTREME) && fs_one_in(&c->random, 4);
+    fs_draw_floats(&c->random, odd ? c->scenario.distribution : FS_TYPICAL, to, bytes / sizeof(float));
+}
+
+static void query(struct fs_case *c, size_t row, void *to, size_t bytes) {
+    const size_t size = c->call.op.head_size;
+    (void)row;
+    for (size_t i = 0; i < bytes / sizeof(float); i += size)
+        fs_draw_floats(&c->random, c->scenario.distribution, (fs_f32 *)to + i, size);
+}
+
+#define INDEX_OF_ROW(name, value)                                                                            \
+    static void name(struct fs_case *c, size_t row, void *to, size_t bytes) {                                \
+        (void)bytes;                                                                                         \
+        *(fs_i32 *)to = (int32_t)(value);                                                                    \
+    }
+INDEX_OF_ROW(stored_position, row % c->context)
+INDEX_OF_ROW(stored_sequence, row / c->context)
+INDEX_OF_ROW(query_position, c->position_of[row])
+INDEX_OF_ROW(query_sequence, c->sequence_of[row])
+
+static void draw_heads(struct fs_case *c, size_t length) {
+    static const size_t usual_sizes[] = {32, 64, 128};
+    fatsimd_op *op = &c->call.op;
+    op->head_size =
+        fs_one_in(&c->random, 3) ? FS_PICK(&c->random, usual_sizes) : fs_between(&c->random, 1, 100);
+    op->head_size = fs_round_up(op->head_size, c->stored.format->block);
+    const size_t group = fs_between(&c->random, 1, 8);
+    const size_t row_cost = group * op->head_size * (op->window ? fs_min(op->window, length) : length);
+    op->kv_heads =
+        fs_between(&c->random, 1, c->call.rows * row_cost < BUDGET / 3 && op->head_size < 80 ? 3 : 1);
+    op->heads = group * op->kv_heads;
+    c->call.rows = fs_min(c->call.rows, fs_max(BUDGET / row_cost, 5));
+}
+
+/* Runs of consecutive positions, as in prefill, mixed with single rows. The first run ends at `length`. */
+static void draw_queries(struct fs_case *c, size_t length) {
+    const size_t rows = c->call.rows, window = c->call.op.window;
+    for (size_t row = 0; row < rows;) {
+        const size_t sequence = row ? fs_between(&c->random, 0, c->sequences - 1) : 0;
+        const size_t end = row ? fs_between(&c->random, 1, length) : length;
+        const size_t run = fs_one_in(&c->random, 3) ? 1 : fs_between(&c->random, 1, fs_min(rows - row, end));
+        const size_t begin = window && end - run >= window ? end - run + 1 - window : 0;
+        c->seen[sequence].begin = c->seen[sequence].end ? fs_min(c->seen[sequence].begin, begin) : begin;
+        c->seen[sequence].end = fs_max(c->seen[sequence].end, end);
+        for (size_t position = end - run; position < end; position++, row++) {
+            c->position_of[row] = (int32_t)position;
+            c->sequence_of[row] = (int32_t)sequence;
+        }
+    }
+}
+
+/* A "store" of whole pages, and then the queries. */
+static void attention_recipe(struct fs_case *c) {
+    static const size_t page_ends[] = {FS_PAGE + 1, 2 * FS_PAGE, 2 * FS_PAGE + 1};
+    fatsimd_op *op = &c->call.op;
+    if (c->scenario.length == FS_EMPTY)
+        c->call.rows = 0;
+    else if (c->scenario.batch == FS_FEW_ROWS && c->scenario.distribution == FS_EXTREME)
+        c->call.rows = 2; /* the largest batch that is split by chunk */
+    const size_t length = c->scenario.length != FS_LONG ? fs_between(&c->random, 1, FS_PAGE + 20)
+                          : fs_one_in(&c->random, 4)    ? FS_PICK(&c->random, page_ends)
+                                                        : fs_between(&c->random, FS_PAGE + 1, 3 * FS_PAGE);
+    op->format = c->stored.format->name;
+    op->layer = fs_between(&c->random, 0, 1);
+    op->window = c->number % 3 == 1 ? fs_between(&c->random, 1, length) : 0;
+    op->value = __builtin_fabsf(fs_draw_float(&c->random, -4, -2));
+    /* Capping is the same code in all formats, so one format tests it. */
+    op->cap = c->stored.id == FS_f32 && c->number % 4 < 2 ? 2.5f : 0;
+    draw_heads(c, length);
+    c->sequences = fs_between(&c->random, 1, c->call.rows > 1 ? FS_CASE_SEQUENCES : 1);
+    c->context = fs_round_up(length, FS_PAGE);
+    draw_queries(c, length);
+
+    const size_t rows = c->call.rows, head_bytes = op->head_size * sizeof(float);
+    c->call.in[0] = fs_input(rows, op->heads * head_bytes, query);
+    c->call.in[1] = fs_input(rows, sizeof(int32_t), query_position);
+    c->call.in[2] = fs_input(rows, sizeof(int32_t), query_sequence);
+    c->call.out = fs_output(rows, op->heads * head_bytes);
+
+    const size_t positions = c->sequences * c->context;
+    c->store = (struct fs_call){.op = *op, .rows = positions};
+    c->store.op.name = "store";
+    c->store.in[0] = c->store.in[3] = fs_input(positions, op->kv_heads * head_bytes, cached);
+    c->store.in[1] = fs_input(positions, sizeof(int32_t), stored_position);
+    c->store.in[2] = fs_input(positions, sizeof(int32_t), stored_sequence);
+}
+
+/* Only the chunks of one or two long rows are joined in a step of their own. */
+static void join_recipe(struct fs_case *c) {
+    c->scenario.length = c->scenario.length == FS_EMPTY ? FS_EMPTY : FS_LONG;
+    c->call.rows = fs_min(c->call.rows, 2);
+    attention_recipe(c);
+}
+
+const struct fs_op fs_attention_ops[] = {
+    {"store", lower_store, attention_recipe, .inputs = 4, .schedule = schedule_store,
+     .tested_through = "attention"},
+    {"attention", lower_attention, attention_recipe, .inputs = 3, .schedule = schedule_attention,
+     .helper = "join"},
+    {"join", NULL, join_recipe, .tested_through = "attention", .test_formats = {"f16", "f16", "f16", "q8_0"}},
+    {0},
+};
