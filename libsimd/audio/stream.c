@@ -1,4 +1,4 @@
-/* Audio streams: kernels/audio/walk.h on the registry's kernels and the shared pool. */
+/* Audio streams: kernels/audio/executor.h, run with the registry's kernels on the shared pool. */
 #include "audio/stream.h"
 
 #include "base/float_mode.h"
@@ -6,7 +6,8 @@
 #include "base/memory.h"
 #include "base/os.h"
 #include "base/status.h"
-#include "kernels/audio/walk.h"
+#include "kernels/audio/dsp.h"
+#include "kernels/audio/executor.h"
 #include "kernels/scalar_math.h"
 #include "runtime/pool.h"
 #include "runtime/report.h"
@@ -14,8 +15,8 @@
 enum { SHARED_FROM = 64 }; /* frames; fewer are not worth another thread */
 enum { ALWAYS_TIMED = 16, BLOCK_SIZES = 17 + 2 * 60 };
 
-/* One for each step. Its slot counts the calls since the kernel was last chosen. */
-struct account {
+/* What is counted for one step. The calls since its kernel was last chosen are in its slot's counter. */
+struct step_stats {
     const struct fs_kernel *kernel; /* NULL for a compiled loop */
     struct fs_choice choice;
     uint64_t nanoseconds, earlier_calls[FS_ISA_COUNT];
@@ -23,14 +24,14 @@ struct account {
     uint64_t tested, held, failed; /* tiles that a probe saw, and those with a true and a false sample */
 };
 
-/* Blocks of about one size. */
+/* A bucket of the histogram of block sizes. */
 struct blocks {
     uint64_t frames, calls, nanoseconds;
 };
 
 struct fatsimd_stream {
-    struct fs_dsp_stream walk; /* first, so that its address is the stream's */
-    struct account *accounts;
+    struct fs_dsp_executor executor; /* first, so that its address is the stream's */
+    struct step_stats *stats;
     struct fs_memory memory;
     uint64_t *calls;
     enum fs_isa request;
@@ -44,26 +45,29 @@ struct fatsimd_stream {
     atomic_size_t traced;
 };
 
-/* A guard that guards nothing only counts, and only in spans that are timed. */
+/* A probe is a guard that skips no steps. It only counts how often its condition holds, in timed spans. */
 static bool is_probe(const struct fs_dsp_step *step) { return step->kernel == FS_DSP_guard && !step->skip; }
 
 static void do_nothing(const struct fs_dsp_call *call, size_t first, size_t last) {
     (void)call, (void)first, (void)last;
 }
 
-static void probe(struct account *account, const struct fs_dsp_call *call, size_t frames) {
+static void probe(struct step_stats *stats, const struct fs_dsp_call *call, size_t frames) {
     const size_t count = frames * call->width;
     size_t held = 0;
     for (size_t i = 0; i < count; i++)
         held += call->ports->data[i & call->ports->mask] != 0;
-    account->tested++;
-    account->held += held > 0;
-    account->failed += held < count;
+    stats->tested++;
+    stats->held += held > 0;
+    stats->failed += held < count;
 }
 
-/* Reading the clock takes as long as a short step, so after the first few only some turns are timed. */
+/* Reading the clock takes as long as a short step, so after the first few turns only one in `period` is
+ * timed. Returns how many turns this one stands for, or 0 if it is not timed. */
 static uint64_t weight_of(uint64_t turn, uint64_t period) {
-    return turn < ALWAYS_TIMED ? 1 : (turn - ALWAYS_TIMED + 1) % period ? 0 : period;
+    if (turn < ALWAYS_TIMED)
+        return 1;
+    return (turn - ALWAYS_TIMED + 1) % period == 0 ? period : 0;
 }
 
 static uint64_t end_timing(fatsimd_stream *stream, uint64_t what, uint64_t start) {
@@ -78,24 +82,24 @@ static uint64_t end_timing(fatsimd_stream *stream, uint64_t what, uint64_t start
 
 static void choose_kernels(fatsimd_stream *stream) {
     stream->epoch = atomic_load(&fs_registry.epoch);
-    for (int32_t i = 0; i < stream->walk.header->steps; i++) {
-        struct account *account = &stream->accounts[i];
-        struct fs_dsp_slot *slot = &stream->walk.slots[i];
-        if (account->kernel) {
-            account->earlier_calls[account->choice.effective] += *slot->calls;
+    for (int32_t i = 0; i < stream->executor.header->steps; i++) {
+        struct step_stats *stats = &stream->stats[i];
+        struct fs_dsp_slot *slot = &stream->executor.slots[i];
+        if (stats->kernel) {
+            stats->earlier_calls[stats->choice.effective] += *slot->calls;
             *slot->calls = 0;
-            account->choice = fs_select(account->kernel, stream->request);
-            account->choices[account->choice.effective] = account->choice;
-            slot->function = (fatsimd_loop)account->kernel->variants[account->choice.effective];
+            stats->choice = fs_select(stats->kernel, stream->request);
+            stats->choices[stats->choice.effective] = stats->choice;
+            slot->function = (fatsimd_loop)stats->kernel->variants[stats->choice.effective];
         }
     }
 }
 
-static void run_step(struct fs_dsp_stream *walk, struct fs_dsp_slot *slot, size_t first, size_t last) {
-    struct fs_args
-        args; /* an audio kernel reads no other field, and clearing them all takes as long as many do */
+static void run_step(struct fs_dsp_executor *executor, struct fs_dsp_slot *slot, size_t first, size_t last) {
+    /* An audio kernel reads no other field, and zeroing the struct would take as long as a short kernel. */
+    struct fs_args args;
     args.more = &slot->call;
-    (void)walk;
+    (void)executor;
     ++*slot->calls;
     if (slot->compiled)
         ((fs_dsp_loop *)slot->function)(&slot->call, first, last);
@@ -103,53 +107,54 @@ static void run_step(struct fs_dsp_stream *walk, struct fs_dsp_slot *slot, size_
         ((fs_kernel_function *)slot->function)(&args, first, last, NULL);
 }
 
-static void time_step(struct fs_dsp_stream *walk, struct fs_dsp_slot *slot, size_t first, size_t last) {
-    fatsimd_stream *stream = (fatsimd_stream *)walk;
-    const size_t step = (size_t)(slot - walk->slots);
-    if (is_probe(&walk->steps[step])) {
-        probe(&stream->accounts[step], &slot->call, last - first);
+static void time_step(struct fs_dsp_executor *executor, struct fs_dsp_slot *slot, size_t first, size_t last) {
+    fatsimd_stream *stream = (fatsimd_stream *)executor;
+    const size_t step = (size_t)(slot - executor->slots);
+    if (is_probe(&executor->steps[step])) {
+        probe(&stream->stats[step], &slot->call, last - first);
         return;
     }
     const uint64_t start = fs_now();
-    run_step(walk, slot, first, last);
-    stream->accounts[step].nanoseconds += stream->weight * end_timing(stream, step + 1, start);
+    run_step(executor, slot, first, last);
+    stream->stats[step].nanoseconds += stream->weight * end_timing(stream, step + 1, start);
 }
 
 static void run_tasks(void *context, size_t first, size_t last, int thread) {
-    struct fs_dsp_stream *walk = context;
+    struct fs_dsp_executor *executor = context;
     (void)thread;
     for (size_t i = first; i < last; i++)
-        if (((fatsimd_stream *)walk)->weight)
-            fs_dsp_run_task(walk, &walk->tasks[i], walk->frames, time_step);
+        if (((fatsimd_stream *)executor)->weight)
+            fs_dsp_run_task(executor, &executor->tasks[i], executor->frames, time_step);
         else
-            fs_dsp_run_task(walk, &walk->tasks[i], walk->frames, run_step);
+            fs_dsp_run_task(executor, &executor->tasks[i], executor->frames, run_step);
 }
 
 /* Each stage is one job. The pool deals a job's items the same way every time, so a task's state stays in
  * the caches of one core. */
-static void run_stages(struct fs_dsp_stream *walk, size_t threads, void (*run)(void *, size_t, size_t, int)) {
-    for (size_t first = 1, last, tasks = (size_t)walk->header->tasks; first < tasks; first = last) {
-        for (last = first; last < tasks && walk->tasks[last].stage == walk->tasks[first].stage;)
+static void run_stages(struct fs_dsp_executor *executor, size_t threads,
+                       void (*run)(void *, size_t, size_t, int)) {
+    for (size_t first = 1, last, tasks = (size_t)executor->header->tasks; first < tasks; first = last) {
+        for (last = first; last < tasks && executor->tasks[last].stage == executor->tasks[first].stage;)
             last++;
-        fs_pool_run(&(struct fs_job){run, walk, first, last, 1, (int)fs_min(threads, last - first)});
+        fs_pool_run(&(struct fs_job){run, executor, first, last, 1, (int)fs_min(threads, last - first)});
     }
 }
 
 static __attribute__((noinline)) void process(fatsimd_stream *stream, const float *input, float *output,
                                               size_t frames) {
-    struct fs_dsp_stream *walk = &stream->walk;
-    const size_t span = stream->threads > 1 ? (size_t)walk->header->span : FS_DSP_TICK;
-    for (size_t done = 0; done < frames; done += walk->frames) {
+    struct fs_dsp_executor *executor = &stream->executor;
+    const size_t span = stream->threads > 1 ? (size_t)executor->header->span : FS_DSP_TICK;
+    for (size_t done = 0; done < frames; done += executor->frames) {
         stream->weight = stream->period ? weight_of(stream->spans++, stream->period) : 0;
-        fs_dsp_begin_span(walk, input ? input + done * (size_t)walk->header->inputs : NULL,
-                          output + done * (size_t)walk->header->outputs, frames - done, span,
+        fs_dsp_begin_span(executor, input ? input + done * (size_t)executor->header->inputs : NULL,
+                          output + done * (size_t)executor->header->outputs, frames - done, span,
                           stream->weight ? time_step : run_step);
-        run_stages(walk, walk->frames < SHARED_FROM ? 1 : (size_t)stream->threads, run_tasks);
-        walk->clock += walk->frames;
+        run_stages(executor, executor->frames < SHARED_FROM ? 1 : (size_t)stream->threads, run_tasks);
+        executor->clock += executor->frames;
     }
 }
 
-/* Sizes up to 16 are kept apart, and then those up to 24, 32, 48, 64, 96... */
+/* A histogram of block sizes, with a bucket for each size up to 16, and then up to 24, 32, 48, 64, 96... */
 static void process_and_count(fatsimd_stream *stream, const float *input, float *output, size_t frames) {
     size_t size = frames;
     if (frames > 16) {
@@ -168,28 +173,28 @@ static void process_and_count(fatsimd_stream *stream, const float *input, float 
 fatsimd_status fatsimd_stream_process(fatsimd_stream *stream, const float *input, float *output,
                                       size_t frames, uint64_t *faults) {
     FS_REQUIRE(stream, "the stream is NULL");
-    FS_REQUIRE(!frames || (output && (input || !stream->walk.header->inputs)),
+    FS_REQUIRE(!frames || (output && (input || !stream->executor.header->inputs)),
                "a block of the stream is NULL");
     if (stream->epoch != atomic_load(&fs_registry.epoch))
         choose_kernels(stream);
-    fs_pool_grow(stream->threads); /* again, after a fork */
+    fs_pool_grow(stream->threads); /* the child of a fork has no workers */
     const fs_float_mode caller = fs_float_mode_enter();
     (stream->period ? process_and_count : process)(stream, input, output, frames);
     fs_float_mode_set(caller);
     if (faults)
-        memcpy(faults, stream->walk.memory, 2 * sizeof *faults);
+        memcpy(faults, stream->executor.memory, 2 * sizeof *faults);
     return FATSIMD_OK;
 }
 
 static __attribute__((noinline)) void set_lanes(fatsimd_stream *stream, size_t first, const float *values,
                                                 size_t count) {
     for (size_t i = 0; i < count; i++)
-        fs_dsp_set(&stream->walk, first + i, values[i]);
+        fs_dsp_set(&stream->executor, first + i, values[i]);
 }
 
 fatsimd_status fatsimd_stream_set(fatsimd_stream *stream, size_t first, const float *values, size_t count) {
     FS_REQUIRE(stream && values, "the stream or the values are NULL");
-    FS_REQUIRE(fs_add(first, count) <= fs_dsp_parameter_lanes(&stream->walk),
+    FS_REQUIRE(fs_add(first, count) <= fs_dsp_parameter_lanes(&stream->executor),
                "the stream's parameters have no lanes %zu to %zu", first, first + count - 1);
     const fs_float_mode caller = fs_float_mode_enter();
     set_lanes(stream, first, values, count);
@@ -200,15 +205,15 @@ fatsimd_status fatsimd_stream_set(fatsimd_stream *stream, size_t first, const fl
 void fatsimd_stream_reset(fatsimd_stream *stream, int timed) {
     if (!stream)
         return;
-    fs_dsp_reset(&stream->walk);
+    fs_dsp_reset(&stream->executor);
     stream->period = timed > 0 ? (uint64_t)timed : 0;
     stream->spans = 0;
     memset(stream->blocks, 0, sizeof stream->blocks);
-    for (int32_t i = 0; i < stream->walk.header->steps; i++) {
-        *stream->walk.slots[i].calls = 0;
-        struct account *account = &stream->accounts[i];
-        account->nanoseconds = account->tested = account->held = account->failed = 0;
-        memset(account->earlier_calls, 0, sizeof account->earlier_calls);
+    for (int32_t i = 0; i < stream->executor.header->steps; i++) {
+        *stream->executor.slots[i].calls = 0;
+        struct step_stats *stats = &stream->stats[i];
+        stats->nanoseconds = stats->tested = stats->held = stats->failed = 0;
+        memset(stats->earlier_calls, 0, sizeof stats->earlier_calls);
     }
 }
 
@@ -220,15 +225,15 @@ void fatsimd_stream_trace(fatsimd_stream *stream, uint64_t *rows, size_t count) 
     atomic_store(&stream->traced, 0);
 }
 
-uint64_t fatsimd_stream_frames(const fatsimd_stream *stream) { return stream ? stream->walk.clock : 0; }
+uint64_t fatsimd_stream_frames(const fatsimd_stream *stream) { return stream ? stream->executor.clock : 0; }
 
 struct state {
     int32_t offset, floats, frames; /* a ring has `frames` of `floats` each; anything else has 0 */
 };
 
-/* Only the frames that `to` has missed, so that two streams can take turns cheaply. */
-static void adopt_ring(struct fs_dsp_stream *to, const struct state *ring, const struct fs_dsp_stream *from,
-                       const struct state *source) {
+/* Copies only the frames that `to` has missed, so that two streams can take turns cheaply. */
+static void adopt_ring(struct fs_dsp_executor *to, const struct state *ring,
+                       const struct fs_dsp_executor *from, const struct state *source) {
     const size_t width = (size_t)ring->floats, size = (size_t)ring->frames, other = (size_t)source->frames;
     float *data = to->memory + ring->offset;
     for (size_t left = fs_min(from->clock - to->clock, fs_min(size, other)), count; left; left -= count) {
@@ -247,8 +252,8 @@ fatsimd_status fatsimd_stream_adopt(fatsimd_stream *stream, const int32_t *state
                                     size_t count) {
     FS_REQUIRE(stream && source && stream != source && states && source_states,
                "fatsimd_stream_adopt needs two streams and their states");
-    struct fs_dsp_stream *to = &stream->walk;
-    const struct fs_dsp_stream *from = &source->walk;
+    struct fs_dsp_executor *to = &stream->executor;
+    const struct fs_dsp_executor *from = &source->executor;
     const struct state *ours = (const struct state *)states, *theirs = (const struct state *)source_states;
     const size_t lanes = fs_dsp_parameter_lanes(to);
     bool fits = to->clock <= from->clock && lanes == fs_dsp_parameter_lanes(from);
@@ -267,57 +272,60 @@ fatsimd_status fatsimd_stream_adopt(fatsimd_stream *stream, const int32_t *state
     return FATSIMD_OK;
 }
 
-/* Tasks that may run at once count on pages of their own: a core's prefetcher would fetch the next task's. */
+/* Tasks that may run at once have their counters on separate pages, or a core's prefetcher would take cache
+ * lines from the next task. */
 static bool make_counters(fatsimd_stream *stream) {
-    const struct fs_dsp_stream *walk = &stream->walk;
+    const struct fs_dsp_executor *executor = &stream->executor;
     const size_t gap = stream->threads > 1 ? 4096 / sizeof *stream->calls : 0,
-                 tasks = (size_t)walk->header->tasks;
+                 tasks = (size_t)executor->header->tasks;
     stream->calls =
-        fs_allocate(((size_t)walk->header->steps + tasks * gap) * sizeof *stream->calls, "a stream");
+        fs_allocate(((size_t)executor->header->steps + tasks * gap) * sizeof *stream->calls, "a stream");
     for (size_t i = 0; stream->calls && i < tasks; i++)
-        for (int32_t step = walk->tasks[i].step; step < walk->tasks[i].step + walk->tasks[i].steps; step++)
-            walk->slots[step].calls = stream->calls + i * gap + step;
+        for (int32_t step = executor->tasks[i].step;
+             step < executor->tasks[i].step + executor->tasks[i].steps; step++)
+            executor->slots[step].calls = stream->calls + i * gap + step;
     return stream->calls;
 }
 
 /* A page goes to the NUMA node of the thread that first writes it. A task's memory starts with its states. */
 static void touch_tasks(void *context, size_t first, size_t last, int thread) {
-    const struct fs_dsp_stream *walk = context;
-    const int32_t start = walk->tasks[first].state;
-    const int32_t end = last < (size_t)walk->header->tasks ? walk->tasks[last].state : walk->header->memory;
+    const struct fs_dsp_executor *executor = context;
+    const int32_t start = executor->tasks[first].state;
+    const int32_t end =
+        last < (size_t)executor->header->tasks ? executor->tasks[last].state : executor->header->memory;
     (void)thread;
-    memset(walk->memory + start, 0, (size_t)(end - start) * sizeof(float));
+    memset(executor->memory + start, 0, (size_t)(end - start) * sizeof(float));
 }
 
 static fatsimd_status prepare(fatsimd_stream *stream, const fatsimd_loop *loops) {
-#define KERNEL_NAME(name) "dsp_" #name,
-    static const char *const names[] = {FS_DSP_KERNELS(KERNEL_NAME)};
-    struct fs_dsp_stream *walk = &stream->walk;
-    const size_t steps = (size_t)walk->header->steps;
+    static const char *const names[] = {FS_DSP_KERNELS(FS_DSP_KERNEL_NAME)};
+    struct fs_dsp_executor *executor = &stream->executor;
+    const size_t steps = (size_t)executor->header->steps;
     stream->memory =
-        fs_reserve((size_t)walk->header->memory * sizeof(float), "a stream's delays and buffers");
-    if (!(walk->memory = stream->memory.data) ||
-        !(walk->ports = fs_allocate((size_t)walk->header->places * sizeof *walk->ports, "a stream")) ||
-        !(walk->slots = fs_allocate(steps * sizeof *walk->slots, "a stream")) ||
-        !(walk->ramps = fs_allocate(fs_dsp_parameter_lanes(walk) * sizeof *walk->ramps, "a stream")) ||
-        !(stream->accounts = fs_allocate(steps * sizeof *stream->accounts, "a stream")) ||
-        !make_counters(stream))
+        fs_reserve((size_t)executor->header->memory * sizeof(float), "a stream's delays and buffers");
+    if (!(executor->memory = stream->memory.data) ||
+        !(executor->ports =
+              fs_allocate((size_t)executor->header->places * sizeof *executor->ports, "a stream")) ||
+        !(executor->slots = fs_allocate(steps * sizeof *executor->slots, "a stream")) ||
+        !(executor->ramps =
+              fs_allocate(fs_dsp_parameter_lanes(executor) * sizeof *executor->ramps, "a stream")) ||
+        !(stream->stats = fs_allocate(steps * sizeof *stream->stats, "a stream")) || !make_counters(stream))
         return FATSIMD_NO_MEMORY;
     for (size_t i = 0; i < steps; i++) {
-        const int32_t id = walk->steps[i].kernel;
+        const int32_t id = executor->steps[i].kernel;
         FS_REQUIRE(id >= 0 && (id < FS_DSP_KERNEL_COUNT || loops), "step %zu has no kernel", i);
-        walk->slots[i].compiled = id >= FS_DSP_KERNEL_COUNT || is_probe(&walk->steps[i]);
-        if (is_probe(&walk->steps[i]))
-            walk->slots[i].function = (fatsimd_loop)do_nothing;
-        else if (walk->slots[i].compiled)
-            walk->slots[i].function = loops[id - FS_DSP_KERNEL_COUNT];
+        executor->slots[i].compiled = id >= FS_DSP_KERNEL_COUNT || is_probe(&executor->steps[i]);
+        if (is_probe(&executor->steps[i]))
+            executor->slots[i].function = (fatsimd_loop)do_nothing;
+        else if (executor->slots[i].compiled)
+            executor->slots[i].function = loops[id - FS_DSP_KERNEL_COUNT];
         else
-            stream->accounts[i].kernel = fs_find_kernel(names[id], NULL);
+            stream->stats[i].kernel = fs_find_kernel(names[id], NULL);
     }
     choose_kernels(stream);
     fs_pool_grow(stream->threads);
     if (stream->threads > 1)
-        run_stages(walk, (size_t)stream->threads, touch_tasks);
+        run_stages(executor, (size_t)stream->threads, touch_tasks);
     fatsimd_stream_reset(stream, false);
     return FATSIMD_OK;
 }
@@ -336,9 +344,9 @@ fatsimd_status fatsimd_stream_create(const int32_t *image, const float *constant
     fatsimd_stream *made = fs_allocate(sizeof *made, "a stream");
     if (!made)
         return FATSIMD_NO_MEMORY;
-    fs_dsp_read_image(&made->walk, image, constants);
+    fs_dsp_read_image(&made->executor, image, constants);
     made->request = request;
-    made->threads = made->walk.header->span > FS_DSP_TICK ? threads : 1;
+    made->threads = made->executor.header->span > FS_DSP_TICK ? threads : 1;
     const fatsimd_status status = prepare(made, loops);
     if (status)
         fatsimd_stream_destroy(made);
@@ -347,28 +355,28 @@ fatsimd_status fatsimd_stream_create(const int32_t *image, const float *constant
     return status;
 }
 
-static void write_account(struct fs_json *json, const fatsimd_stream *stream, int32_t step) {
-    const struct account *account = &stream->accounts[step];
+static void write_step(struct fs_json *json, const fatsimd_stream *stream, int32_t step) {
+    const struct step_stats *stats = &stream->stats[step];
     fs_json_open(json, NULL, '{');
-    fs_json_int(json, "nanoseconds", (int64_t)account->nanoseconds);
-    const bool probes = is_probe(&stream->walk.steps[step]);
+    fs_json_int(json, "nanoseconds", (int64_t)stats->nanoseconds);
+    const bool probes = is_probe(&stream->executor.steps[step]);
     if (probes) {
-        fs_json_int(json, "tested", (int64_t)account->tested);
-        fs_json_int(json, "held", (int64_t)account->held);
-        fs_json_int(json, "failed", (int64_t)account->failed);
+        fs_json_int(json, "tested", (int64_t)stats->tested);
+        fs_json_int(json, "held", (int64_t)stats->held);
+        fs_json_int(json, "failed", (int64_t)stats->failed);
     }
     fs_json_open(json, "kernels", '[');
     for (enum fs_isa isa = 0; isa < FS_ISA_COUNT && !probes; isa++) {
-        const uint64_t calls = account->earlier_calls[isa] +
-                               (isa == account->choice.effective ? *stream->walk.slots[step].calls : 0);
+        const uint64_t calls = stats->earlier_calls[isa] +
+                               (isa == stats->choice.effective ? *stream->executor.slots[step].calls : 0);
         if (calls) {
             fs_json_open(json, NULL, '{');
             fs_json_int(json, "calls", (int64_t)calls);
-            if (account->kernel) {
-                fs_json_string(json, "op", account->kernel->name);
+            if (stats->kernel) {
+                fs_json_string(json, "op", stats->kernel->name);
                 fs_json_string(json, "isa", fs_isa_name(isa));
-                fs_json_string(json, "requested", fs_isa_name(account->choices[isa].requested));
-                fs_json_string(json, "reason", fs_reason_code(account->choices[isa].reason));
+                fs_json_string(json, "requested", fs_isa_name(stats->choices[isa].requested));
+                fs_json_string(json, "reason", fs_reason_code(stats->choices[isa].reason));
             }
             fs_json_close(json, '}');
         }
@@ -381,15 +389,9 @@ fatsimd_status fatsimd_stream_report(const fatsimd_stream *stream, char *text, s
                                      size_t *length) {
     FS_REQUIRE(stream, "the stream is NULL");
     struct fs_json json = fs_json_start(text, capacity);
-    fs_json_open(&json, NULL, '{');
-    fs_json_int(&json, "schema", 1);
-    fs_json_int(&json, "numerics", FS_NUMERICS_VERSION);
-    fs_json_int(&json, "packing", FS_PACKING_VERSION);
-    fs_json_string(&json, "isa", fs_isa_name(fs_resolved_isa()));
-    fs_json_int(&json, "threads", stream->threads);
-    fs_json_bool(&json, "oversubscribed", stream->threads > fs_registry.cpu.allowed_cpus);
-    fs_json_int(&json, "scratch_bytes", (int64_t)stream->walk.header->memory * (int64_t)sizeof(float));
-    fs_json_int(&json, "frames", (int64_t)stream->walk.clock);
+    fs_open_report(&json, stream->threads);
+    fs_json_int(&json, "scratch_bytes", (int64_t)stream->executor.header->memory * (int64_t)sizeof(float));
+    fs_json_int(&json, "frames", (int64_t)stream->executor.clock);
     fs_json_open(&json, "blocks", '[');
     for (const struct blocks *blocks = stream->blocks; blocks < stream->blocks + BLOCK_SIZES; blocks++)
         if (blocks->calls) {
@@ -401,13 +403,10 @@ fatsimd_status fatsimd_stream_report(const fatsimd_stream *stream, char *text, s
         }
     fs_json_close(&json, ']');
     fs_json_open(&json, "steps", '[');
-    for (int32_t i = 0; i < stream->walk.header->steps; i++)
-        write_account(&json, stream, i);
+    for (int32_t i = 0; i < stream->executor.header->steps; i++)
+        write_step(&json, stream, i);
     fs_json_close(&json, ']');
-    fs_json_close(&json, '}');
-    if (length)
-        *length = json.length;
-    return FATSIMD_OK;
+    return fs_close_report(&json, length);
 }
 
 fatsimd_status fatsimd_stream_constants(char *text, size_t capacity, size_t *length) {
@@ -422,11 +421,11 @@ fatsimd_status fatsimd_stream_constants(char *text, size_t capacity, size_t *len
     fs_json_open(&json, NULL, '{');
     fs_json_int(&json, "image_version", FS_DSP_IMAGE_VERSION);
     fs_json_int(&json, "tick", FS_DSP_TICK);
-    fs_json_int(&json, "group", FS_DSP_CHUNK);
+    fs_json_int(&json, "group", FS_DSP_GROUP);
     fs_json_int(&json, "slack", FS_DSP_SLACK);
     fs_json_int(&json, "tiny_exponent", (int64_t)(bits_of(FS_DSP_TINY) >> 23) - 127);
     fs_json_int(&json, "cascade", FS_DSP_CASCADE);
-    fs_json_int(&json, "instruction_words", FS_DSP_INSTRUCTION);
+    fs_json_int(&json, "instruction_words", FS_DSP_INSTRUCTION_WORDS);
     fs_json_int(&json, "shared_from", SHARED_FROM);
     fs_json_strings(&json, "maps", maps, FS_COUNT(maps));
     fs_json_strings(&json, "kernels", kernels, FS_COUNT(kernels));
@@ -439,10 +438,10 @@ void fatsimd_stream_destroy(fatsimd_stream *stream) {
         return;
     if (stream->memory.data)
         fs_release(stream->memory);
-    fs_free(stream->walk.ports);
-    fs_free(stream->walk.slots);
-    fs_free(stream->walk.ramps);
-    fs_free(stream->accounts);
+    fs_free(stream->executor.ports);
+    fs_free(stream->executor.slots);
+    fs_free(stream->executor.ramps);
+    fs_free(stream->stats);
     fs_free(stream->calls);
     fs_free(stream);
 }

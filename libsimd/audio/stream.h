@@ -23,7 +23,8 @@ FATSIMD_API fatsimd_status fatsimd_stream_create(const int32_t *image, const flo
 FATSIMD_API fatsimd_status fatsimd_stream_process(fatsimd_stream *stream, const float *input, float *output,
                                                   size_t frames, uint64_t *faults);
 
-/* Sends lanes of the parameters, which are numbered through, on their way to new values. */
+/* Starts ramps to new values for `count` parameter lanes. The lanes of all parameters are numbered
+ * consecutively, and `first` is the first to set. */
 FATSIMD_API fatsimd_status fatsimd_stream_set(fatsimd_stream *stream, size_t first, const float *values,
                                               size_t count);
 
@@ -31,19 +32,20 @@ FATSIMD_API fatsimd_status fatsimd_stream_set(fatsimd_stream *stream, size_t fir
 FATSIMD_API fatsimd_status fatsimd_stream_report(const fatsimd_stream *stream, char *json, size_t capacity,
                                                  size_t *length);
 
-/* Makes it a new stream. Unless `timed` is 0, its blocks are counted by size from now on, and each step's
- * time is estimated from one span in that many. */
+/* Returns the stream to sample 0 and zeroes its counters. If `timed` is positive, blocks are counted by size
+ * from now on, and each step is timed in one span out of every `timed`. */
 FATSIMD_API void fatsimd_stream_reset(fatsimd_stream *stream, int timed);
 
-/* What is timed from now on also fills these rows, which must outlive the stream. Each has three words: a
- * step's number from 1, or 0 for a block; its start; and its nanoseconds. */
+/* From now on each timed step or block also fills one of these rows, which must outlive the stream. A row has
+ * three words: the step's number from 1, or 0 for a block; its start; and its nanoseconds. */
 FATSIMD_API void fatsimd_stream_trace(fatsimd_stream *stream, uint64_t *rows, size_t count);
 
-/* Those since the last reset, with the ones that it adopted. */
+/* The frames since the last reset, including those skipped by fatsimd_stream_adopt. */
 FATSIMD_API uint64_t fatsimd_stream_frames(const fatsimd_stream *stream);
 
-/* Goes on from where `source` is, which runs another image of the same program. `stream` must be new, or
- * have stopped earlier in the same audio. The compiler lists `count` states for each. It allocates nothing. */
+/* Copies the state of `source`, which runs another image of the same program, so that `stream` continues
+ * where `source` is. `stream` must be new, or have stopped earlier in the same audio. The two lists say where
+ * each of `count` states lies in either stream. It allocates nothing. */
 FATSIMD_API fatsimd_status fatsimd_stream_adopt(fatsimd_stream *stream, const int32_t *states,
                                                 const fatsimd_stream *source, const int32_t *source_states,
                                                 size_t count);

@@ -19,8 +19,8 @@
 
 enum { SHARED_MAPPING_BYTES = 64 << 20 };
 
-/* Stands in the first cache line of its mapping. Space is handed out once and never reused, so it
- * is still zero. */
+/* It lies in the first cache line of its mapping. Space is handed out once and never reused, so it is still
+ * zero. */
 struct mapping {
     size_t bytes, used, released, blocks;
 };
@@ -81,7 +81,7 @@ void fs_release(struct fs_memory memory) {
     bool last = --mapping->blocks == 0;
     if (last && mapping == current)
         current = NULL;
-    /* A few lasting blocks among many brief ones would otherwise keep whole mappings resident. */
+    /* Otherwise a few long-lived blocks among many short-lived ones would keep whole mappings resident. */
     mapping->released += memory.mapped;
     if (!last && mapping->released > mapping->bytes / 8)
         fs_forgo_huge_pages(mapping, mapping->bytes);

@@ -12,8 +12,8 @@ const char *fs_getenv(const char *name);
 /* Nanoseconds on a monotonic clock. */
 uint64_t fs_now(void);
 
-/* The library has one lock, for everything off the hot path, so that fork has one thing to keep
- * whole. It is not recursive. */
+/* The library has one lock, for everything off the hot path, so that the fork handlers have only one lock to
+ * take. It is not recursive. */
 void fs_lock(void);
 void fs_unlock(void);
 /* With the lock held: releases it until fs_wake_all, or a spurious wake-up. */

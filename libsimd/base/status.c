@@ -18,11 +18,11 @@ void fs_set_error(const char *format, ...) {
 const char *fatsimd_error(void) { return message; }
 
 fatsimd_status fs_check_struct(const void *given, size_t known, const char *what) {
-    enum { MOST_BYTES = 4096 }; /* more is a size that was never set, and must not be read */
+    enum { MAX_BYTES = 4096 }; /* more is a size that was never set, and must not be read */
     FS_REQUIRE(given, "%s is NULL", what);
     const size_t size = *(const size_t *)given;
-    FS_REQUIRE(size >= known && size <= MOST_BYTES, "%s has a size of %zu; set that field to its sizeof",
-               what, size);
+    FS_REQUIRE(size >= known && size <= MAX_BYTES, "%s has a size of %zu; set that field to its sizeof", what,
+               size);
     for (size_t i = known; i < size; i++)
         if (((const uint8_t *)given)[i])
             return FS_FAIL(FATSIMD_UNSUPPORTED, "%s uses a field of a newer fatsimd", what);

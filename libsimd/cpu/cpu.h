@@ -1,4 +1,4 @@
-/* What this CPU can execute, and how many threads it deserves. */
+/* What this CPU can execute, and how many threads to use on it. */
 #ifndef FS_CPU_CPU_H
 #define FS_CPU_CPU_H
 

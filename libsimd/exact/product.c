@@ -13,6 +13,7 @@ static const char *const accuracies[] = {
 static const char *const substrates[] = {
     [FS_ON_INT16] = "int16", [FS_ON_INT8] = "int8", [FS_ON_FP8] = "fp8", [FS_SUBSTRATES] = "direct"};
 
+enum result_type { TO_F64, TO_F32, TO_C128, TO_C64, TO_I64, TO_I192 };
 static const char *const result_types[] = {"float64",   "float32", "complex128",
                                            "complex64", "int64",   "int192"};
 
@@ -31,8 +32,8 @@ static fatsimd_status look_up(const char *what, const char *name, const char *co
 #define LOOK_UP(what, name, names, index) look_up(what, name, names, FS_COUNT(names), index)
 
 /* A complex operand takes twice the terms, and as B twice the lines. */
-static fatsimd_status take_operand(const fatsimd_factor *given, bool is_b, size_t lines, size_t terms,
-                                   bool complex, struct fs_ozaki_operand *operand) {
+static fatsimd_status parse_operand(const fatsimd_factor *given, bool is_b, size_t lines, size_t terms,
+                                    bool complex, struct fs_ozaki_operand *operand) {
     size_t type;
     FS_TRY(LOOK_UP(is_b ? "the type of b" : "the type of a", given->type, types, &type));
     const size_t reals = FS_COUNT(types) - 2;
@@ -52,11 +53,14 @@ static fatsimd_status take_operand(const fatsimd_factor *given, bool is_b, size_
     return FATSIMD_OK;
 }
 
-static fatsimd_status take_mode(const fatsimd_product_spec *spec, size_t result_type, struct fs_ozaki *z) {
+static fatsimd_status parse_mode(const fatsimd_product_spec *spec, size_t result_type, struct fs_ozaki *z) {
     size_t accuracy;
     FS_TRY(LOOK_UP("the accuracy", spec->accuracy ? spec->accuracy : "exact", accuracies, &accuracy));
-    const bool integers = result_type >= 4, narrow = result_type % 2;
-    z->mode = integers ? (narrow ? FS_INT192 : FS_INT64) : narrow ? FS_SINGLE : (enum fs_ozaki_mode)accuracy;
+    const bool integers = result_type >= TO_I64, narrow = result_type == TO_F32 || result_type == TO_C64;
+    if (integers)
+        z->mode = result_type == TO_I64 ? FS_INT64 : FS_INT192;
+    else
+        z->mode = narrow ? FS_SINGLE : (enum fs_ozaki_mode)accuracy;
     FS_REQUIRE(accuracy != FS_DOUBLE_DOUBLE || z->mode == FS_DOUBLE_DOUBLE,
                "a double-double's parts are float64 or complex128, not %s", spec->out_type);
     FS_REQUIRE(!spec->low || z->mode == FS_DOUBLE_DOUBLE, "`low` is only for the accuracy double-double");
@@ -89,7 +93,7 @@ static struct extent extent_of(const fatsimd_factor *factor, size_t batch, size_
 
 static bool overlap(struct extent a, struct extent b) { return a.start < b.end && b.start < a.end; }
 
-static fatsimd_status take_result(const fatsimd_product_spec *spec, fatsimd_product *p) {
+static fatsimd_status parse_result(const fatsimd_product_spec *spec, fatsimd_product *p) {
     struct fs_ozaki *z = &p->start;
     const size_t row_bytes = z->b.operand.lines * fs_ozaki_result_bytes(z->mode), rows = p->batch * spec->m;
     z->out = spec->out, z->low = spec->low;
@@ -115,7 +119,7 @@ static enum fs_isa products_isa(const char *substrate, enum fs_isa request) {
     return fs_select(fs_find_kernel("ozaki_products", substrate), request).effective;
 }
 
-static fatsimd_status take_method(const fatsimd_product_spec *spec, fatsimd_product *p) {
+static fatsimd_status choose_method(const fatsimd_product_spec *spec, fatsimd_product *p) {
     enum fs_isa request = FS_ISA_NONE;
     if (spec->isa)
         FS_TRY(fs_find_isa(spec->isa, "fatsimd_product_spec.isa", &request));
@@ -141,7 +145,7 @@ static fatsimd_status take_method(const fatsimd_product_spec *spec, fatsimd_prod
     return FATSIMD_OK;
 }
 
-static fatsimd_status take_spec(const fatsimd_product_spec *spec, fatsimd_product *p) {
+static fatsimd_status parse_spec(const fatsimd_product_spec *spec, fatsimd_product *p) {
     FS_REQUIRE(fs_max(fs_max(spec->m, spec->n), fs_max(spec->k, spec->batch)) <= FS_MAX_DIMENSION,
                "the product is %zu of %zu x %zu x %zu; none of these may exceed %zu", spec->batch, spec->m,
                spec->k, spec->n, FS_MAX_DIMENSION);
@@ -150,12 +154,12 @@ static fatsimd_status take_spec(const fatsimd_product_spec *spec, fatsimd_produc
     FS_TRY(fs_resolve_threads(&p->threads));
     size_t result_type;
     FS_TRY(LOOK_UP("the result's type", spec->out_type, result_types, &result_type));
-    const bool complex = result_type / 2 == 1;
-    FS_TRY(take_operand(&spec->a, false, spec->m, spec->k, complex, &p->start.a.operand));
-    FS_TRY(take_operand(&spec->b, true, spec->n, spec->k, complex, &p->start.b.operand));
-    FS_TRY(take_mode(spec, result_type, &p->start));
-    FS_TRY(take_result(spec, p));
-    FS_TRY(take_method(spec, p));
+    const bool complex = result_type == TO_C128 || result_type == TO_C64;
+    FS_TRY(parse_operand(&spec->a, false, spec->m, spec->k, complex, &p->start.a.operand));
+    FS_TRY(parse_operand(&spec->b, true, spec->n, spec->k, complex, &p->start.b.operand));
+    FS_TRY(parse_mode(spec, result_type, &p->start));
+    FS_TRY(parse_result(spec, p));
+    FS_TRY(choose_method(spec, p));
     return fs_prepare_product(p, !p->direct || p->start.mode == FS_FP64);
 }
 
@@ -165,7 +169,7 @@ fatsimd_status fatsimd_product_create(const fatsimd_product_spec *spec, fatsimd_
     *product = NULL;
     FS_TRY(fs_check_struct(spec, sizeof *spec, "fatsimd_product_spec"));
     fatsimd_product *made = fs_allocate(sizeof *made, "an exact product");
-    const fatsimd_status status = made ? take_spec(spec, made) : FATSIMD_NO_MEMORY;
+    const fatsimd_status status = made ? parse_spec(spec, made) : FATSIMD_NO_MEMORY;
     if (status)
         fatsimd_product_destroy(made);
     else
@@ -195,15 +199,14 @@ static void write_details(struct fs_json *json, const fatsimd_product *p) {
     fs_json_string(json, "substrate", substrates[p->direct ? FS_SUBSTRATES : p->substrate]);
     fs_json_int(json, "moduli", (int64_t)counts->moduli);
     fs_json_int(json, "balanced", (int64_t)counts->balanced);
-    fs_json_int(json, "redone", (int64_t)counts->findings.redone);
+    fs_json_int(json, "redone", (int64_t)counts->stats.redone);
     fs_json_int(json, "narrow_multiply_adds", (int64_t)counts->narrow_multiply_adds);
     fs_json_int(json, "least_bytes",
                 (int64_t)(stored_bytes(&z->a.operand, p->batch) + stored_bytes(&z->b.operand, p->batch) +
                           result_bytes));
     fs_json_int(json, "array_bytes",
-                (int64_t)(counts->array_bytes +
-                          counts->findings.lines_read[0] * fs_line_bytes(&z->a.operand) +
-                          counts->findings.lines_read[1] * fs_line_bytes(&z->b.operand) + result_bytes));
+                (int64_t)(counts->array_bytes + counts->stats.lines_read[0] * fs_line_bytes(&z->a.operand) +
+                          counts->stats.lines_read[1] * fs_line_bytes(&z->b.operand) + result_bytes));
     fs_json_int(json, "tile_bytes", (int64_t)counts->tile_bytes);
     fs_json_close(json, '}');
 }
@@ -212,9 +215,11 @@ fatsimd_status fatsimd_product_report(const fatsimd_product *product, char *text
                                       size_t *length) {
     FS_REQUIRE(product, "the product is NULL");
     struct fs_json json = fs_json_start(text, capacity);
-    fs_open_report(&json, product->threads, product->batch,
-                   product->lines_bytes + product->balance_bytes + product->tile_bytes +
-                       product->scratch_bytes);
+    fs_open_report(&json, product->threads);
+    fs_json_int(&json, "batch", (int64_t)product->batch);
+    fs_json_int(&json, "scratch_bytes",
+                (int64_t)(product->lines_bytes + product->balance_bytes + product->tile_bytes +
+                          product->scratch_bytes));
     fs_json_open(&json, "kernels", '[');
     for (int i = 0; i < FS_STAGES; i++)
         if (product->stages[i].counters.calls)

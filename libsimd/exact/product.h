@@ -31,7 +31,7 @@ struct fs_product_counts {
     size_t moduli;   /* the most that a matrix took */
     size_t balanced; /* matrices */
     uint64_t narrow_multiply_adds, array_bytes, tile_bytes;
-    struct fs_ozaki_findings findings;
+    struct fs_ozaki_stats stats;
 };
 
 struct fatsimd_product {

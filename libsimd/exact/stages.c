@@ -69,7 +69,7 @@ fatsimd_status fs_prepare_product(fatsimd_product *p, bool scans) {
     struct fs_ozaki *z = &p->start;
     const size_t m = z->a.block.count = z->a.operand.lines, n = z->b.block.count = z->b.operand.lines;
     const size_t threads = (size_t)p->threads;
-    z->findings = &p->counts.findings;
+    z->stats = &p->counts.stats;
     z->patch_rows = fs_max(fs_min(m, FS_OZAKI_PATCH), 1);
     while (z->patch_rows > 1 &&
            (z->patch_rows * fs_min(n, FS_OZAKI_PATCH) * z->a.operand.terms > rules.slice_ns ||
@@ -309,7 +309,7 @@ static fatsimd_status next_slice(void *context) {
         fs_run_slice(rules, &work, isa == FS_ISA_scalar, job, &p->progress);
         counters->nanoseconds += fs_now() - start;
     }
-    if (p->counts.findings.overflow)
+    if (p->counts.stats.overflow)
         return FS_FAIL(FATSIMD_OVERFLOW, "an element of the product does not fit int64; ask for int192");
     if (p->progress.item < work.items)
         return FATSIMD_OK;
@@ -336,7 +336,7 @@ fatsimd_status fatsimd_product_execute(fatsimd_product *product, double seconds)
         start_over(product);
     fs_pool_grow(product->threads);
     const fatsimd_status status = fs_run_slices(&product->progress, next_slice, product, seconds, "product");
-    product->stages[FS_STAGE_GEMV].counters.calls = product->counts.findings.gemv_calls;
-    product->stages[FS_STAGE_DOT].counters.calls = product->counts.findings.dot_calls;
+    product->stages[FS_STAGE_GEMV].counters.calls = product->counts.stats.gemv_calls;
+    product->stages[FS_STAGE_DOT].counters.calls = product->counts.stats.dot_calls;
     return status;
 }

@@ -6,9 +6,13 @@ kernel_sources += files('exact/ozaki/balance.c', 'exact/ozaki/direct.c')
 kernel_sources += files('exact/ozaki/moduli.c', 'exact/ozaki/operand.c', 'exact/ozaki/scaling.c')
 variant_rows = []
 foreach line : fs.read('variants.txt').strip().split('\n')
-  if not line.startswith('#')
-    family = line.split()[0]
-    isa = line.split()[1]
+  words = line.startswith('#') ? [] : line.split()
+  foreach word : words
+    if word == words[0]
+      continue
+    endif
+    family = fs.name(words[0])
+    isa = fs.stem(word)
     if isa not in buildable
       buildable += {
         isa: isa not in get_option('leave_out') and cc.compiles(
@@ -18,9 +22,14 @@ foreach line : fs.read('variants.txt').strip().split('\n')
         ),
       }
     endif
-    if buildable[isa]
-      kernel_sources += files(family / isa + '.c')
-      variant_rows += 'X(@0@, @1@)'.format(fs.name(family), isa)
+    if not buildable[isa]
+      continue
     endif
-  endif
+    variant_rows += 'X(@0@, @1@)'.format(family, isa)
+    kernel_sources += word != isa ? files(words[0] / word) : configure_file(
+      input: 'variant.c.in',
+      output: '@0@_@1@.c'.format(family, isa),
+      configuration: {'ISA': isa, 'FOLDER': words[0], 'FAMILY': family, 'KERNELS': family.to_upper() + '_KERNELS'},
+    )
+  endforeach
 endforeach

@@ -51,7 +51,8 @@ INLINE vi lanes_below(ptrdiff_t count) { return vi_lane_numbers() < (int32_t)cou
             }                                                                                                \
     } while (0)
 
-/* A step of a register tile. Unpinned, compilers spill the sums, but gcc for x86 does so when pinned. */
+/* One multiply-add of a register tile. Most compilers spill the sums unless they are pinned to registers, but
+ * gcc for x86 spills them when they are. */
 INLINE vf tile_fma(vf a, vf b, vf sum) {
     sum = vf_fma(a, b, sum);
 #if defined(__clang__) || defined(__aarch64__)

@@ -5,7 +5,7 @@
 
 static const struct fs_slice_rules rules = {.thread_ns = 1000, .slice_ns = 100000000, .scalar_slowdown = 50};
 
-/* A long step has pushed the plan out of the caches. Fetching the next few steps together overlaps the
+/* A long step has evicted the plan from the caches. Prefetching the next few steps together overlaps the
  * misses that each would otherwise wait for in turn. */
 static void fetch_next_steps(const fatsimd_run *run, enum fs_shape_class shape, enum fs_isa isa) {
     for (size_t i = run->step + 1; i < fs_min(run->step + 6, run->plan->step_count); i++) {

@@ -1,9 +1,10 @@
-/* A job's items are dealt out as one contiguous range for each thread, which keeps streams of weights
- * long and claims on a cache line of the thread's own. A thread takes pieces from the front of its range
- * and then from the back of the others', so a slow, sleeping or missing one holds up one piece at most.
+/* A work-stealing pool. A job's items are divided into one contiguous range for each thread, so that a thread
+ * reads a long run of weights, and claims items on a cache line of its own. A thread takes pieces from the
+ * front of its range, and then from the back of the others', so a slow, sleeping or missing thread delays the
+ * job by one piece at most.
  *
- * A claim is one compare-and-swap of a word that says all that the claim depends on. A worker touches
- * the job only between a claim and its report, and the job cannot end before that report. */
+ * A claim is one compare-and-swap of a word that holds everything that the claim depends on. A worker reads
+ * the job only between a claim and adding to `done`, and the job cannot end before it has done so. */
 #include "runtime/pool.h"
 
 #include "base/float_mode.h"
@@ -12,31 +13,31 @@
 
 enum {
     SLOTS = 8,           /* jobs at once; a further caller works alone */
-    MOST_RANGES = 256,   /* threads beyond these only steal */
-    MOST_GRAINS = 16,    /* in one claim */
-    FAR_APART = 128,     /* x86 fetches cache lines in pairs, and Apple's are this long */
-    EAGER_NS = 50000,    /* spinning without yielding: longer than the serial steps between two jobs */
-    PATIENT_NS = 1000000 /* then yielding, before sleep: longer than the caller's work between two tokens */
+    MAX_RANGES = 256,    /* threads beyond these only steal */
+    MAX_GRAINS = 16,     /* in one claim */
+    FALSE_SHARING = 128, /* x86 fetches cache lines in pairs, and Apple's are this long */
+    SPIN_NS = 50000,     /* spinning without yielding: longer than the serial steps between two jobs */
+    YIELD_NS = 1000000   /* then yielding, before sleep: longer than the caller's work between two tokens */
 };
 
 struct slot {
-    _Alignas(FAR_APART) atomic_bool taken;
-    _Alignas(FAR_APART) struct fs_job job;
+    _Alignas(FALSE_SHARING) atomic_bool taken;
+    _Alignas(FALSE_SHARING) struct fs_job job;
     _Atomic size_t grain; /* these two are read before a claim, when they may be another job's */
     _Atomic int range_count;
-    _Alignas(FAR_APART) _Atomic size_t done;
+    _Alignas(FALSE_SHARING) _Atomic size_t done;
     struct {
-        _Alignas(FAR_APART) _Atomic uint64_t word; /* the job's threads : 12, low : 26, high : 26 */
-    } ranges[MOST_RANGES];
+        _Alignas(FALSE_SHARING) _Atomic uint64_t word; /* the job's threads : 12, low : 26, high : 26 */
+    } ranges[MAX_RANGES];
 };
 
 static struct {
     struct slot slots[SLOTS];
-    _Alignas(FAR_APART) _Atomic unsigned epoch; /* moves with every job */
+    _Alignas(FALSE_SHARING) _Atomic unsigned epoch; /* counts the jobs */
     _Atomic int slots_used;
     _Atomic int width; /* the latest job's threads */
-    _Alignas(FAR_APART) _Atomic int workers;
-    _Atomic int lowest_sleeper; /* or 0: a job that is too narrow for it wakes nobody */
+    _Alignas(FALSE_SHARING) _Atomic int workers;
+    _Atomic int first_sleeper; /* 0 if none sleeps; a job with fewer threads wakes nobody */
 } pool;
 
 static uint64_t range_word(int threads, size_t low, size_t high) {
@@ -45,12 +46,12 @@ static uint64_t range_word(int threads, size_t low, size_t high) {
 
 static int threads_of(uint64_t word) { return (int)(word >> 52); }
 
-/* A quarter of what each other thread would steal of the rest, so that one four times slower than they are
- * is not the last. */
+/* The items of one claim: a quarter of each other thread's share of what is left, so that a thread that is
+ * four times slower than the others does not finish last. */
 static size_t piece_of(size_t left, size_t grain, int threads) {
     if (left < 2 * grain)
         return left > grain ? grain : (left + 1) / 2;
-    return fs_min(fs_max(left / (4 * (size_t)(threads - 1) * grain), 1), MOST_GRAINS) * grain;
+    return fs_min(fs_max(left / (4 * (size_t)(threads - 1) * grain), 1), MAX_GRAINS) * grain;
 }
 
 /* Takes and does pieces of one range until it is empty. Returns how many items that was. */
@@ -87,19 +88,21 @@ static size_t work(struct slot *slot, int thread) {
 
 /* One turn of a wait that began at `*since`, 0 at first. Returns false when it is time to sleep.
  * With more threads than CPUs, spinning would take time from the very thread that is waited for. */
-static bool wait_a_little(uint64_t *since) {
-    bool crowded = atomic_load_explicit(&pool.width, memory_order_relaxed) > fs_registry.cpu.allowed_cpus;
+static bool back_off(uint64_t *since) {
+    bool oversubscribed =
+        atomic_load_explicit(&pool.width, memory_order_relaxed) > fs_registry.cpu.allowed_cpus;
     uint64_t now = fs_now();
     if (!*since)
         *since = now;
-    if (crowded || now - *since > EAGER_NS)
+    if (oversubscribed || now - *since > SPIN_NS)
         fs_yield();
     else
         fs_pause();
-    return now - *since < (crowded ? EAGER_NS : PATIENT_NS);
+    return now - *since < (oversubscribed ? SPIN_NS : YIELD_NS);
 }
 
-/* The latest job may be a narrow one from another caller, so the earlier ones count too. */
+/* Whether a job wants this thread. The latest job may be another caller's, with few threads, so earlier jobs
+ * that are still running count too. */
 static bool is_wanted(int thread) {
     for (int i = 0; i < atomic_load(&pool.slots_used); i++)
         if (atomic_load(&pool.slots[i].taken) &&
@@ -108,13 +111,13 @@ static bool is_wanted(int thread) {
     return thread < atomic_load(&pool.width);
 }
 
-/* Sleeps until there is a job after `seen` that is wide enough for this thread. */
+/* Sleeps until there is a job after `seen` with enough threads to include this one. */
 static void sleep_until_needed(unsigned seen, int thread) {
     fs_lock();
     for (;;) {
-        int sleeper = atomic_load(&pool.lowest_sleeper);
+        int sleeper = atomic_load(&pool.first_sleeper);
         if (!sleeper || thread < sleeper)
-            atomic_store(&pool.lowest_sleeper, thread);
+            atomic_store(&pool.first_sleeper, thread);
         if (atomic_load(&pool.epoch) != seen && is_wanted(thread))
             break;
         fs_sleep();
@@ -135,7 +138,7 @@ static void *worker_main(void *argument) {
         if (thread < atomic_load_explicit(&pool.width, memory_order_relaxed))
             since = 0;
         do {
-            if (!wait_a_little(&since))
+            if (!back_off(&since))
                 sleep_until_needed(seen, thread);
         } while (atomic_load_explicit(&pool.epoch, memory_order_relaxed) == seen);
     }
@@ -153,7 +156,7 @@ void fs_pool_grow(int threads) {
 
 void fs_pool_forget_threads(void) {
     memset(pool.slots, 0, (size_t)pool.slots_used * sizeof *pool.slots);
-    pool.workers = pool.lowest_sleeper = 0;
+    pool.workers = pool.first_sleeper = 0;
 }
 
 static struct slot *take_slot(void) {
@@ -168,7 +171,7 @@ static struct slot *take_slot(void) {
 }
 
 static void publish(struct slot *slot, const struct fs_job *job) {
-    const size_t items = job->last - job->first, ranges = fs_min((size_t)job->threads, MOST_RANGES);
+    const size_t items = job->last - job->first, ranges = fs_min((size_t)job->threads, MAX_RANGES);
     slot->job = *job;
     atomic_store_explicit(&slot->grain, job->grain, memory_order_relaxed);
     atomic_store_explicit(&slot->range_count, (int)ranges, memory_order_relaxed);
@@ -180,10 +183,10 @@ static void publish(struct slot *slot, const struct fs_job *job) {
                               memory_order_release);
     atomic_store_explicit(&pool.width, job->threads, memory_order_relaxed);
     atomic_fetch_add(&pool.epoch, 1);
-    int sleeper = atomic_load(&pool.lowest_sleeper);
+    int sleeper = atomic_load(&pool.first_sleeper);
     if (sleeper && sleeper < job->threads) {
         fs_lock();
-        atomic_store(&pool.lowest_sleeper, 0);
+        atomic_store(&pool.first_sleeper, 0);
         fs_wake_all();
         fs_unlock();
     }
@@ -199,6 +202,6 @@ void fs_pool_run(const struct fs_job *job) {
     publish(slot, job);
     const size_t theirs = items - work(slot, 0);
     for (uint64_t since = 0; atomic_load_explicit(&slot->done, memory_order_acquire) != theirs;)
-        wait_a_little(&since);
+        back_off(&since);
     atomic_store_explicit(&slot->taken, false, memory_order_release);
 }

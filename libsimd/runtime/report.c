@@ -148,10 +148,10 @@ void fs_write_counters(struct fs_json *json, bool timed, const struct fs_kernel 
         if (kernel->variants[isa]) {
             enum fs_reason reason = isa == counters->choice.requested ? counters->choice.reason
                                                                       : fs_variant_rejection(kernel, isa);
+            if (!reason)
+                reason = fs_default_rejection(isa);
             fs_json_string(json, fs_isa_name(isa),
-                           fs_reason_code(reason                      ? reason
-                                          : fs_default_rejection(isa) ? fs_default_rejection(isa)
-                                                                      : FS_REASON_narrower_requested));
+                           fs_reason_code(reason ? reason : FS_REASON_narrower_requested));
         }
     fs_json_close(json, '}');
     fs_json_close(json, '}');
@@ -180,7 +180,7 @@ static void write_line(struct fs_json *json, const fatsimd_run *run, size_t step
     fs_write_counters(json, run->timed, run->plan->steps[step].kernel, (enum fs_shape_class)shape, &sum);
 }
 
-void fs_open_report(struct fs_json *json, int threads, size_t batch, size_t scratch_bytes) {
+void fs_open_report(struct fs_json *json, int threads) {
     fs_json_open(json, NULL, '{');
     fs_json_int(json, "schema", 1);
     fs_json_int(json, "numerics", FS_NUMERICS_VERSION);
@@ -188,14 +188,14 @@ void fs_open_report(struct fs_json *json, int threads, size_t batch, size_t scra
     fs_json_string(json, "isa", fs_isa_name(fs_resolved_isa()));
     fs_json_int(json, "threads", threads);
     fs_json_bool(json, "oversubscribed", threads > fs_registry.cpu.allowed_cpus);
-    fs_json_int(json, "batch", (int64_t)batch);
-    fs_json_int(json, "scratch_bytes", (int64_t)scratch_bytes);
 }
 
 fatsimd_status fatsimd_run_report(const fatsimd_run *run, char *text, size_t capacity, size_t *length) {
     FS_REQUIRE(run, "the run is NULL");
     struct fs_json json = fs_json_start(text, capacity);
-    fs_open_report(&json, run->threads, run->plan->max_rows, run->memory_bytes);
+    fs_open_report(&json, run->threads);
+    fs_json_int(&json, "batch", (int64_t)run->plan->max_rows);
+    fs_json_int(&json, "scratch_bytes", (int64_t)run->memory_bytes);
     fs_json_open(&json, "kernels", '[');
     for (size_t step = 0; step < run->plan->step_count; step++)
         for (int shape = 0; shape < FS_SHAPE_CLASSES; shape++)

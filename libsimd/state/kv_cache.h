@@ -5,7 +5,7 @@
 #include "base/ref.h"
 #include "runtime/registry.h"
 
-enum { FS_MAX_HEAD_SIZE = 4096 }; /* and the limit KV heads */
+enum { FS_MAX_HEAD_SIZE = 4096 }; /* also the most KV heads */
 static const char *const fs_kv_formats[] = {"f16", "q8_0", "f32"};
 
 struct fs_cache_layer {

@@ -5,7 +5,8 @@
 
 #include <stdio.h>
 
-/* As floats the guard is huge and as halves it is NaN, so reading it shows as well as writing it. */
+/* The guard bytes read as a huge float32 or a float16 NaN, so a kernel that reads them gives a wrong
+ * result. */
 enum { GUARD = 0x7e, GUARD_BYTES = 2 * FS_LINE };
 
 static const struct fs_scenario scenarios[] = {

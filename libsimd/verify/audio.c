@@ -1,17 +1,18 @@
-/* A case is a few ticks of one kernel. The reference gets whole ticks and the variant random pieces of them.
- * Their outputs must have the same bits, and nothing may change beyond the outputs' slack and the state. */
+/* The cases of the dsp_* kernels. A case is a few ticks of one kernel. The reference gets whole ticks and the
+ * variant random pieces of them. Their outputs must have the same bits, and nothing may change beyond the
+ * outputs' slack and the state. */
 #include "base/float_mode.h"
 #include "base/memory.h"
 #include "kernels/audio/dsp.h"
 #include "kernels/scalar_math.h"
 #include "verify/verify.h"
 
-enum { PORTS = 2 + 5 * FS_DSP_CASCADE, RING = 512, INSTRUCTIONS = 4, WORDS = 2 + 2 * FS_DSP_CHUNK };
+enum { PORTS = 2 + 5 * FS_DSP_CASCADE, RING = 512, INSTRUCTIONS = 4, WORDS = 2 + 2 * FS_DSP_GROUP };
 
 struct port {
     size_t width, start, floats;
-    enum { MOVING, STILL, WHOLE } motion; /* a whole one is a ring */
-    size_t exact;                         /* if it is the caller's and has no slack: its floats */
+    enum { VARYING, CONSTANT, WHOLE_RING } kind; /* a signal, a constant one, or a whole ring */
+    size_t exact;                                /* if it is the caller's and has no slack: its floats */
 };
 
 struct trial {
@@ -24,10 +25,10 @@ struct trial {
     int32_t words[WORDS];
 };
 
-static void add_ports(struct trial *t, size_t count, size_t width, bool may_stand) {
+static void add_ports(struct trial *t, size_t count, size_t width, bool may_be_constant) {
     for (size_t i = 0; i < count; i++)
-        t->ports[t->port_count++] =
-            (struct port){.width = width, .motion = may_stand && fs_one_in(&t->random, 3) ? STILL : MOVING};
+        t->ports[t->port_count++] = (struct port){
+            .width = width, .kind = may_be_constant && fs_one_in(&t->random, 3) ? CONSTANT : VARYING};
 }
 
 static void one_to_one(struct trial *t, size_t out_width, size_t in_width) {
@@ -43,11 +44,11 @@ static int32_t draw(struct trial *t, size_t least, size_t most) {
 static void interpreter(struct trial *t) {
     add_ports(t, 2, t->width, false);
     add_ports(t, 3, t->width, true);
-    t->ports[1].motion = STILL;
+    t->ports[1].kind = CONSTANT;
     t->outputs = 2;
     t->words[0] = INSTRUCTIONS;
     for (size_t i = 0; i < INSTRUCTIONS; i++) {
-        int32_t *word = t->words + 1 + i * FS_DSP_INSTRUCTION;
+        int32_t *word = t->words + 1 + i * FS_DSP_INSTRUCTION_WORDS;
         word[0] = (int32_t)((t->number * INSTRUCTIONS + i) % FS_DSP_MAP_COUNT);
         word[1] = i + 1 < INSTRUCTIONS;
         const bool shows_payload = word[0] == FS_DSP_pow2 || word[0] == FS_DSP_mantissa;
@@ -96,7 +97,7 @@ static void describe(struct trial *t, enum fs_dsp_kernel id) {
         t->words[0] = draw(t, 2, FS_DSP_CASCADE / width);
         add_ports(t, 5 * (size_t)t->words[0], width, true);
         for (size_t k = 2; k < t->port_count && t->number % 4 != 3; k++)
-            t->ports[k].motion = STILL;
+            t->ports[k].kind = CONSTANT;
         break;
     case FS_DSP_sum:
         one_to_one(t, 1, width);
@@ -124,19 +125,19 @@ static void describe(struct trial *t, enum fs_dsp_kernel id) {
     case FS_DSP_lookup:
     case FS_DSP_fir:
         one_to_one(t, width, width);
-        t->words[0] = draw(t, 1, FS_DSP_CHUNK);
+        t->words[0] = draw(t, 1, FS_DSP_GROUP);
         break;
     case FS_DSP_tap:
     case FS_DSP_write:
         add_ports(t, id == FS_DSP_tap ? 3 : 2, t->width = fs_min(width, id == FS_DSP_tap ? 32 : 4), false);
-        t->ports[id == FS_DSP_tap ? 2 : 0].motion = WHOLE;
+        t->ports[id == FS_DSP_tap ? 2 : 0].kind = WHOLE_RING;
         t->words[0] = RING;
         t->words[1] = draw(t, 0, 1);
         t->words[2] = draw(t, 1, 40);
         break;
     case FS_DSP_noise:
         one_to_one(t, width, width);
-        t->ports[1].motion = STILL;
+        t->ports[1].kind = CONSTANT;
         break;
     case FS_DSP_convolve:
         one_to_one(t, 1, 1);
@@ -161,19 +162,19 @@ static void describe(struct trial *t, enum fs_dsp_kernel id) {
 static void lay_out(struct trial *t) {
     t->floats = t->table + t->state;
     for (struct port *port = t->ports; port < t->ports + t->port_count; port++) {
-        const size_t frames = port->motion == WHOLE ? RING + FS_DSP_TICK : t->frames;
+        const size_t frames = port->kind == WHOLE_RING ? RING + FS_DSP_TICK : t->frames;
         port->start = t->floats + FS_LINE / sizeof(float);
-        port->floats = port->exact             ? port->exact
-                       : port->motion == STILL ? FS_DSP_CHUNK
-                                               : (frames + FS_DSP_SLACK) * port->width + FS_DSP_CHUNK;
+        port->floats = port->exact              ? port->exact
+                       : port->kind == CONSTANT ? FS_DSP_GROUP
+                                                : (frames + FS_DSP_SLACK) * port->width + FS_DSP_GROUP;
         t->floats = port->start + port->floats;
     }
-    t->floats = fs_round_up(t->floats + FS_DSP_CHUNK, FS_DSP_CHUNK);
+    t->floats = fs_round_up(t->floats + FS_DSP_GROUP, FS_DSP_GROUP);
 }
 
-/* Values below 1 keep the recurrences finite for a while. Every third case has all that is awkward. */
+/* Values below 1 keep the recurrences finite for a while. Every third case also has special values. */
 static float draw_sample(struct trial *t, enum fs_dsp_kernel id, size_t port) {
-    static const uint32_t awkward[] = {0,          0x80000000, 0x7f800000, 0xff800000,
+    static const uint32_t special[] = {0,          0x80000000, 0x7f800000, 0xff800000,
                                        0x7fc00000, 1,          0x21800000, 0x217fffff,
                                        0x3f800000, 0xbf800000, 0x4b000001, 0xcaffffff};
     if (id == FS_DSP_noise)
@@ -181,7 +182,7 @@ static float draw_sample(struct trial *t, enum fs_dsp_kernel id, size_t port) {
     if (id == FS_DSP_guard)
         return (float)(fs_one_in(&t->random, t->frames * t->width + 1) == t->words[0]);
     if (t->number % 3 == 2 && id != FS_DSP_convolve && fs_one_in(&t->random, id == FS_DSP_map ? 3 : 40))
-        return float_of(FS_PICK(&t->random, awkward));
+        return float_of(FS_PICK(&t->random, special));
     const bool large = id == FS_DSP_map || ((id == FS_DSP_lookup || id == FS_DSP_tap) && port == 1);
     return fs_draw_float(&t->random, large ? -1 : -4, large ? 5 : -2);
 }
@@ -191,8 +192,8 @@ static void fill(struct trial *t, enum fs_dsp_kernel id, float *memory) {
         memory[i] = fs_draw_float(&t->random, -2, -1);
     for (size_t k = 0; k < t->port_count; k++) {
         const struct port *port = &t->ports[k];
-        for (size_t i = 0; i < port->floats && (k >= t->outputs || port->motion == STILL); i++)
-            memory[port->start + i] = port->motion == STILL && i >= port->width
+        for (size_t i = 0; i < port->floats && (k >= t->outputs || port->kind == CONSTANT); i++)
+            memory[port->start + i] = port->kind == CONSTANT && i >= port->width
                                           ? memory[port->start + i - port->width]
                                           : draw_sample(t, id, k);
     }
@@ -210,8 +211,8 @@ static __attribute__((noinline)) void run(struct trial *t, fs_kernel_function *i
         frames = in_pieces && fs_one_in(&t->random, 2) ? (size_t)draw(t, 1, frames) : frames;
         for (size_t k = 0; k < t->port_count; k++) {
             const struct port *port = &t->ports[k];
-            ports[k] = (struct fs_dsp_port){memory + port->start + (port->motion ? 0 : done * port->width),
-                                            port->motion == STILL ? 0 : SIZE_MAX};
+            ports[k] = (struct fs_dsp_port){memory + port->start + (port->kind ? 0 : done * port->width),
+                                            port->kind == CONSTANT ? 0 : SIZE_MAX};
         }
         id(&args, t->clock + done, t->clock + done + frames, NULL);
     }
@@ -235,7 +236,7 @@ static fatsimd_status compare_results(struct trial *t, const float *before, cons
     memcpy(found + t->table, before + t->table, t->state * sizeof(float));
     for (const struct port *port = t->ports; port < t->ports + t->outputs; port++) {
         const float *want = expected + port->start, *have = found + port->start;
-        if (port->motion == WHOLE) {
+        if (port->kind == WHOLE_RING) {
             for (size_t frame = 0; frame < t->frames; frame++) {
                 const size_t at = (t->clock + frame) % RING * port->width;
                 FS_TRY(compare(want + at, have + at, port->width, digest));
@@ -243,7 +244,7 @@ static fatsimd_status compare_results(struct trial *t, const float *before, cons
             FS_TRY(compare(want + RING * port->width, have + RING * port->width, FS_DSP_TICK * port->width,
                            digest));
         } else {
-            FS_TRY(compare(want, have, (port->motion == STILL ? 1 : t->frames) * port->width, digest));
+            FS_TRY(compare(want, have, (port->kind == CONSTANT ? 1 : t->frames) * port->width, digest));
         }
         memcpy(found + port->start, before + port->start, port->floats * sizeof(float));
     }
@@ -271,8 +272,7 @@ static fatsimd_status try_case(struct trial *t, enum fs_dsp_kernel id, const str
 
 static __attribute__((noinline)) fatsimd_status try_cases(const struct fs_kernel *kernel, enum fs_isa isa,
                                                           uint64_t seed, size_t cases, uint64_t *digest) {
-#define KERNEL_NAME(name) "dsp_" #name,
-    static const char *const names[] = {FS_DSP_KERNELS(KERNEL_NAME)};
+    static const char *const names[] = {FS_DSP_KERNELS(FS_DSP_KERNEL_NAME)};
     enum fs_dsp_kernel id = 0;
     while (strcmp(names[id], kernel->name))
         id++;
@@ -284,8 +284,8 @@ static __attribute__((noinline)) fatsimd_status try_cases(const struct fs_kernel
         t.width = (size_t)1 << (t.number + t.number / 6 + i % each) % 6;
         t.clock = ((size_t)draw(&t, 1, 3) << 32) - 1;
         t.clock -= (size_t)draw(&t, 0, t.number % 2 ? 20 : 600);
-        t.table = FS_DSP_CHUNK;
-        t.state = 4 * FS_DSP_CHUNK;
+        t.table = FS_DSP_GROUP;
+        t.state = 4 * FS_DSP_GROUP;
         describe(&t, id);
         const fatsimd_status status = try_case(&t, id, kernel, isa, digest);
         if (status)

@@ -1,5 +1,6 @@
-/* A case is a whole product, with the kernel on trial among scalar ones. Its oracle is the long accumulator
- * alone, so the scalar kernels of the scheme are checked too. */
+/* The cases of the ozaki_* kernels. A case is a whole product, in which all kernels but the one under test
+ * are scalar. It is compared with the long accumulator alone, so the scalar kernels of the scheme are checked
+ * too. */
 #include "exact/product.h"
 #include "verify/verify.h"
 
@@ -47,7 +48,7 @@ static void draw_line(struct fs_case *c, const char *type, uint8_t *to, size_t t
         fs_double_row(c, 0, to, terms * size);
 }
 
-/* Stores the lines or the terms side by side, at an odd address. `stage` has room for a line. */
+/* Stores an operand by line or by term, at an odd address. `stage` has room for one line. */
 static fatsimd_factor draw_factor(struct fs_case *c, const char *type, size_t lines, size_t terms, bool is_b,
                                   uint8_t *to, uint8_t *stage) {
     const size_t size = bytes_of(type);
@@ -62,7 +63,7 @@ static fatsimd_factor draw_factor(struct fs_case *c, const char *type, size_t li
                             (ptrdiff_t)(is_b ? line_stride : term_stride)};
 }
 
-/* The oracle, and then the subject. */
+/* The reference, and then the product under test. */
 struct pair {
     fatsimd_product *products[2];
     uint8_t *results[2];
@@ -82,12 +83,12 @@ static fatsimd_status run_pair(fatsimd_product_spec spec, const struct fs_kernel
         FS_TRY(fatsimd_product_create(&spec, &pair->products[subject]));
         fatsimd_product *product = pair->products[subject];
         FS_TRY(fs_prepare_product(product, true));
-        struct fs_product_stage *on_trial = product->stages;
-        while (subject && on_trial->kernel != kernel)
-            on_trial++;
-        on_trial->request = subject ? isa : FS_ISA_scalar;
+        struct fs_product_stage *under_test = product->stages;
+        while (subject && under_test->kernel != kernel)
+            under_test++;
+        under_test->request = subject ? isa : FS_ISA_scalar;
         FS_TRY(fatsimd_product_execute(product, 0));
-        *calls += subject && on_trial->counters.choice.effective == isa ? on_trial->counters.calls : 0;
+        *calls += subject && under_test->counters.choice.effective == isa ? under_test->counters.calls : 0;
     }
     return FATSIMD_OK;
 }
@@ -103,7 +104,7 @@ static fatsimd_status compare(const fatsimd_product_spec *spec, const struct rec
     if (memcmp(oracle->lines.data, subject->lines.data, oracle->lines_bytes))
         return FS_FAIL(FATSIMD_MISMATCH, "the lines' units and norms are not the reference's");
     /* A kernel that left all to the long accumulator would give the right bits too. */
-    if (recipe->distribution == FS_TYPICAL && 4 * subject->counts.findings.redone > spec->m * spec->n)
+    if (recipe->distribution == FS_TYPICAL && 4 * subject->counts.stats.redone > spec->m * spec->n)
         return FS_FAIL(FATSIMD_MISMATCH, "it left too many ordinary elements to the long accumulator");
     return FATSIMD_OK;
 }

@@ -44,12 +44,13 @@ static uint64_t calls_of_kernel(const fatsimd_run *run, const struct fs_trial *t
 
 static fatsimd_status execute(const struct fs_case *c, const struct fs_call *call, fatsimd_cache *cache,
                               struct fs_trial *trial, struct handles *made) {
-    /* Of "store" and "attention", the one that is not on trial stays scalar, so that blame is clear. */
-    const bool on_trial = (call == &c->store) == !strncmp(trial->kernel->name, "store.", 6);
+    /* Of "store" and "attention", the one that is not under test stays scalar, so that a mismatch has one
+     * cause. */
+    const bool under_test = (call == &c->store) == !strncmp(trial->kernel->name, "store.", 6);
     fatsimd_op op = call->op;
     op.size = sizeof op;
     op.matrix = c->matrix;
-    op.vector_isa = op.tile_isa = fs_isa_name(on_trial ? trial->isa : FS_ISA_scalar);
+    op.vector_isa = op.tile_isa = fs_isa_name(under_test ? trial->isa : FS_ISA_scalar);
 
     FS_TRY(fatsimd_plan_create(call->rows, &made->plan));
     for (int i = 0; i < FS_INPUTS; i++)

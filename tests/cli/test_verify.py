@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -46,6 +47,8 @@ def test_a_planted_kernel_fails_the_command(tmp_path):
         pytest.skip("the planted kernel needs AVX2")
     trees.snapshot(source := tmp_path / "source")
     (source / "libsimd/kernels/llm/rowwise/avx2.c").write_text(PLANTED)
+    variants = source / "libsimd/kernels/variants.txt"
+    variants.write_text(re.sub(r"(llm/rowwise .* avx2)", r"\1.c", variants.read_text()))
     install = trees.Install(tmp_path / "venv", source)
 
     done = install.run("fatsimd", "verify", "--cases", 4)

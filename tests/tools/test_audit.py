@@ -235,10 +235,26 @@ def test_the_command(workshop, pack, tmp_path):
     assert "is not under 5,000,000 bytes" in done.stdout and "holds 2 libraries" in done.stdout
 
 
+def variants():
+    """Each variant's folder, its instruction set, and whether it has a file of its own."""
+    lines = (needs.ROOT / "libsimd/kernels/variants.txt").read_text().splitlines()
+    for folder, *words in (line.split() for line in lines if not line.startswith("#")):
+        for word in words:
+            yield needs.ROOT / "libsimd/kernels" / folder, word.removesuffix(".c"), word.endswith(".c")
+
+
 def test_each_variant_is_compiled_for_the_instruction_set_that_registers_it():
-    """The audit trusts a kernel's section, which its header names. The dispatcher trusts its file's name."""
+    """The audit trusts a kernel's section, which its header names. The dispatcher trusts variants.txt."""
     library = needs.ROOT / "libsimd"
-    for family, isa in re.findall(r"^(\w+) (\w+)$", (library / "kernels/variants.txt").read_text(), re.M):
-        headers = re.findall(r'#include "isa/(\w+)\.h"', (library / f"kernels/{family}/{isa}.c").read_text())
+    assert len(list(variants())) >= 70
+    for folder, isa, has_file in variants():
+        source = folder / f"{isa}.c" if has_file else library / "kernels/variant.c.in"
+        headers = re.findall(r'#include "isa/(\w+)\.h"', source.read_text().replace("@ISA@", isa))
         assert headers == ([] if isa == "scalar" else [isa])
         assert isa == "scalar" or f'TARGET_NAME "{isa}"' in (library / f"isa/{isa}.h").read_text()
+
+
+def test_grep_finds_each_generated_variant():
+    for folder, isa, has_file in variants():
+        assert has_file == (folder / f"{isa}.c").exists()
+        assert has_file or f"fs_{folder.name}_{isa}" in (folder / "vector.h").read_text()

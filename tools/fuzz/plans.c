@@ -1,8 +1,9 @@
 /* Builds a plan from any bytes, and executes whatever the validator accepts, on any buffer contents and
  * any history of a KV cache. A call may fail; a sanitizer's report or an unexpected status is a finding. */
 #include "harness.h"
+#include "ops/op.h"
 
-enum { BUFFERS = 6, MOST_OPS = 6, SEQUENCES = 3, CONTEXT = 300, LAYERS = 2 };
+enum { BUFFERS = 6, MAX_OPS = 6, SEQUENCES = 3, CONTEXT = 300, LAYERS = 2 };
 
 struct world {
     size_t max_rows, row_bytes[BUFFERS], kv_heads[LAYERS], head_size[LAYERS];
@@ -79,24 +80,24 @@ static fatsimd_matrix *take_matrix(struct input *input, const struct fs_format *
     return matrix;
 }
 
-/* The operands that an operation has, out being bit 0. Guessing them would waste most inputs. */
-static const struct {
-    const char *name;
-    unsigned operands;
-} operations[] = {{"matmul", 3},         {"embed", 3},          {"quantize", 3},
-                  {"dequantize", 3},     {"gather", 7},         {"add", 7},
-                  {"rmsnorm", 7},        {"silu_gate", 7},      {"gelu_gate", 7},
-                  {"softmax", 3},        {"softmax", 7},        {"logsumexp", 3},
-                  {"argmax", 3},         {"sample", 7},         {"rope_pairs", 15},
-                  {"rope_halves", 15},   {"rmsnorm_heads", 7},  {"layernorm", 15},
-                  {"gelu", 3},           {"scale", 3},          {"soft_cap", 3},
-                  {"route", 3},          {"experts", 7},        {"combine", 7},
-                  {"exact_sum", 3},      {"exact_dot", 7},      {"exact_norm", 3},
-                  {"kahan_sum", 3},      {"kahan_dot", 7},      {"exact_gemv", 7},
-                  {"exact_gemv", 15},    {"exact_spmm", 31},    {"exact_stencil", 7},
-                  {"exact_stencil", 15}, {"exact_convolve", 7}, {"wide_fft", 3},
-                  {"lu_factor", 3},      {"lu_solve", 7},       {"store", 30},
-                  {"attention", 15}};
+static const struct fs_op *take_operation(struct input *input) {
+    const struct fs_op *public[256];
+    size_t count = 0;
+    FS_FOR_EACH_OP (descriptor)
+        if (descriptor->lower)
+            public[count++] = descriptor;
+    return public[take(input, count)];
+}
+
+/* A bit for each operand, with `out` first. Random ones would waste most inputs, so they are usually all that
+ * the operation takes, or all but the last, which may be optional. */
+static unsigned take_operands(const struct fs_op *descriptor, struct input *input) {
+    const size_t choice = take(input, 32);
+    if (choice == 31)
+        return (unsigned)take(input, 32);
+    const unsigned operands = (2u << (descriptor->inputs - (choice >= 24))) - 1;
+    return strcmp(descriptor->name, "store") ? operands : operands & ~1u;
+}
 
 /* Sizes multiply, so most must be tiny for the arrays to fit a buffer. */
 static void take_exact_fields(fatsimd_op *op, struct input *input) {
@@ -115,10 +116,10 @@ static bool is_exact(const char *name) {
 
 static void add_operation(struct world *w, struct input *input) {
     static const char *const sets[] = {NULL, "scalar", "avx2", "avx512vnni", "neon"};
-    const size_t which = take(input, FS_COUNT(operations));
+    const struct fs_op *descriptor = take_operation(input);
     const struct fs_format *f = &TAKE_ONE_OF(input, fs_formats);
-    const unsigned operands = take(input, 32) == 31 ? (unsigned)take(input, 32) : operations[which].operands;
-    fatsimd_op op = {.size = sizeof op, .name = operations[which].name, .format = f->name};
+    const unsigned operands = take_operands(descriptor, input);
+    fatsimd_op op = {.size = sizeof op, .name = descriptor->name, .format = f->name};
     for (int i = 0; i < 5; i++)
         if (operands >> i & 1) {
             fatsimd_operand *operand = i ? &op.in[i - 1] : &op.out;
@@ -134,7 +135,7 @@ static void add_operation(struct world *w, struct input *input) {
     op.experts = take(input, 2) ? take(input, 3) : take_size(input);
     op.chosen = take(input, 2) ? take(input, 3) : take_size(input);
     op.cap = (float)take(input, 2);
-    if (which >= FS_COUNT(operations) - 2 && op.layer < LAYERS) {
+    if ((!strcmp(op.name, "store") || !strcmp(op.name, "attention")) && op.layer < LAYERS) {
         op.format = w->cache_format;
         op.kv_heads = w->kv_heads[op.layer];
         op.head_size = w->head_size[op.layer];
@@ -204,7 +205,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     EXPECT(!fatsimd_plan_create(w.max_rows, &w.plan));
     create_cache(&w, &input);
     add_buffers(&w, &input);
-    for (size_t count = 1 + take(&input, MOST_OPS); count--;)
+    for (size_t count = 1 + take(&input, MAX_OPS); count--;)
         add_operation(&w, &input);
     /* One thread: rows that store one position would race, and runs must repeat. */
     EXPECT(!fatsimd_run_create(w.plan, 1, &w.run));

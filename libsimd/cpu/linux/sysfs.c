@@ -115,7 +115,8 @@ void fs_linux_read_topology(struct fs_topology *topology, const char *root) {
     bool listed = read_list(&topology->online, root, FS_SYSFS_CPU "/online");
     topology->online_source = listed ? FS_SYSFS_CPU "/online" : "sysfs does not list the online CPUs";
 
-    /* LXCFS renumbers a container's online CPUs from 0 but leaves the mask alone, so read up on both. */
+    /* LXCFS renumbers a container's online CPUs from 0 but leaves the affinity mask alone, so read the CPUs
+     * of both. */
     struct fs_cpu_set cpus = topology->online;
     for (int word = 0; word < FS_MAX_CPUS / 64; word++)
         cpus.words[word] |= topology->affinity.words[word];

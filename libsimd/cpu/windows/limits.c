@@ -37,7 +37,8 @@ static uint32_t rate_ceiling(const struct fs_windows_limits *limits) {
 void fs_windows_apply_limits(struct fs_topology *topology, const struct fs_windows_limits *limits) {
     apply_affinity(topology, limits);
 
-    /* Two CPUs of six can only be written as 3333. Taking the top of that step keeps them from being one. */
+    /* A rate is rounded down: two CPUs of six are 3333. Using the top of that rounding step makes them count
+     * as two. */
     int64_t ceiling = rate_ceiling(limits), cpus = fs_cpu_set_count(&topology->online);
     if (ceiling && cpus)
         topology->quota =

@@ -52,8 +52,8 @@ static void read_cores(struct fs_topology *topology, struct records records) {
         if (mask.Group >= MAX_GROUPS || cores == FS_MAX_CPUS)
             continue;
         cores++;
-        /* Classes are only an order, higher being faster. Doubling leaves the top one alone above the line.
-         */
+        /* Efficiency classes only give an order, higher being faster. Doubling the speed with each class
+         * makes the top one the only performance class. */
         int rank = entry->Processor.EfficiencyClass < 15 ? entry->Processor.EfficiencyClass : 15;
         for (uint64_t bits = mask.Mask; bits; bits &= bits - 1) {
             int cpu = mask.Group * 64 + __builtin_ctzll(bits);

@@ -1,8 +1,9 @@
-/* What the audio kernels are given. `fatsimd dsp export` copies this folder's headers into its C file, so
- * they include only each other and libc.
+/* What the audio kernels are given. `fatsimd dsp export` pastes this file into its own, so it includes only
+ * libc.
  *
- * An item is a frame, numbered by the stream's sample counter. A kernel gets at most one tick's frames, in
- * order. Nothing here uses FMA: a CPU without it is then as fast as its vectors allow. */
+ * An item is a frame, numbered by the stream's sample counter. A kernel gets its frames in order, and never
+ * across a multiple of FS_DSP_TICK. Nothing here uses FMA, so a CPU without it gives the same bits at full
+ * speed. */
 #ifndef FS_KERNELS_DSP_H
 #define FS_KERNELS_DSP_H
 
@@ -12,16 +13,16 @@
 #include <string.h>
 
 enum {
-    FS_DSP_CHUNK = 32, /* the most lanes of a signal, and the floats that a state takes */
-    FS_DSP_TICK = 256, /* states are cleaned at multiples of this */
-    FS_DSP_SLACK = 16  /* frames past the last that a kernel may read and write, besides one chunk */
+    FS_DSP_GROUP = 32, /* the most lanes of a signal, and the floats that a state takes */
+    FS_DSP_TICK = 256, /* at multiples of this, tiny and non-finite states become 0 */
+    FS_DSP_SLACK = 16  /* frames past the last that a kernel may read and write, besides one group */
 };
 
 #define FS_DSP_TINY 0x1p-60f
 
-/* A signal is [frame][lane], with a power of two of lanes. Float i is at data[i & mask], and a mask of 0
- * means that the signal stands still: `data` then holds one chunk of equal frames. Only maps, recurrences,
- * cascades and guards take such a signal. */
+/* A signal is [frame][lane], with a power of two of lanes. Float i is at data[i & mask]. A mask of 0 means
+ * that the signal is constant over these frames: `data` then holds FS_DSP_GROUP floats of equal frames. Only
+ * maps, recurrences, cascades and guards take a constant signal. */
 struct fs_dsp_port {
     float *data;
     size_t mask;
@@ -70,7 +71,7 @@ typedef void fs_dsp_loop(const struct fs_dsp_call *call, size_t first, size_t la
  * convolve   out, x (1 lane)             a partition's length, their number
  * take       out, the caller's input     the caller's channels, those of them to take
  * give       the caller's output, x      the same
- * guard      condition                   the truth to look for; state[0] becomes whether a sample has it */
+ * guard      condition                   0 or 1; state[0] says if any sample has that truth value */
 #define FS_DSP_KERNELS(X) \
     X(map) X(interpret) X(onepole) X(follower) X(biquad) X(svf) X(ladder) X(phasor) X(saw) X(cascade) X(sum) \
     X(spread) X(weave) X(unweave) X(shuffle) X(lookup) X(tap) X(write) X(noise) X(fir) X(convolve) X(take) \
@@ -79,11 +80,12 @@ typedef void fs_dsp_loop(const struct fs_dsp_call *call, size_t first, size_t la
 
 #define FS_DSP_ENUMERATOR(name, ...) FS_DSP_##name,
 #define FS_DSP_KERNEL_ENUMERATOR(name) FS_DSP_##name,
+#define FS_DSP_KERNEL_NAME(name) "dsp_" #name,
 enum fs_dsp_map { FS_DSP_MAPS(FS_DSP_ENUMERATOR) FS_DSP_MAP_COUNT };
 enum fs_dsp_kernel { FS_DSP_KERNELS(FS_DSP_KERNEL_ENUMERATOR) FS_DSP_KERNEL_COUNT };
 #define FS_DSP_ENTRY(name) {"dsp_" #name, dsp_##name},
 
-enum { FS_DSP_INSTRUCTION = 6, FS_DSP_CASCADE = 16 }; /* words; the most sections times lanes */
+enum { FS_DSP_INSTRUCTION_WORDS = 6, FS_DSP_CASCADE = 16 }; /* the latter: the most sections times lanes */
 
 /* "take" and "give" count the samples that are NaN or infinite. The counts are their states, and the first
  * two 64-bit words of a stream's memory. */
@@ -113,7 +115,8 @@ static inline struct fs_dsp_partitions fs_dsp_partitions_of(const struct fs_dsp_
         call->state, call->state + 2 * n,    call->state + 4 * n};
 }
 
-/* Passes frames through, and calls `advance` with the number of each block of input that is complete. */
+/* Buffers the input and hands out buffered output. Calls `advance` for each block of input that is
+ * complete. */
 static inline void fs_dsp_convolve(const struct fs_dsp_call *call, size_t first, size_t last,
                                    void (*advance)(const struct fs_dsp_partitions *, size_t)) {
     const struct fs_dsp_partitions p = fs_dsp_partitions_of(call);

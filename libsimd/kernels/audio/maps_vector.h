@@ -1,12 +1,11 @@
 /* Arithmetic lane by lane: over a whole tile, or frame by frame where a signal feeds back. */
-#include "kernels/audio/dsp.h"
 
 INLINE vf magnitude_of(vf x) { return (vf)((vi)x & 0x7fffffff); }
 INLINE vf one_if(vi mask) { return (vf)(mask & 0x3f800000); }
 INLINE vi is_finite(vf x) { return magnitude_of(x) < __builtin_inff(); }
 
-/* With a constant operation only its own line remains. */
-INLINE vf mapped(enum fs_dsp_map operation, vf a, vf b, vf c, vf d) {
+/* The operation is a constant after inlining, so only its own case is compiled. */
+INLINE vf apply_map(enum fs_dsp_map operation, vf a, vf b, vf c, vf d) {
     /* clang-format off */
     switch (operation) {
     case FS_DSP_neg: return -a;
@@ -38,18 +37,18 @@ INLINE vf mapped(enum fs_dsp_map operation, vf a, vf b, vf c, vf d) {
     /* clang-format on */
 }
 
-INLINE float *place_of(struct fs_dsp_port port, size_t i) { return port.data + (i & port.mask); }
+INLINE float *port_at(struct fs_dsp_port port, size_t i) { return port.data + (i & port.mask); }
 
 /* `vectors` side by side, from float i of each port on. */
 INLINE void map_vectors(enum fs_dsp_map operation, int inputs, int vectors, float *out,
                         const struct fs_dsp_port in[4], size_t i) {
     const float *from[4];
     UNROLLED (k, 4)
-        from[k] = place_of(in[k < inputs ? k : 0], i);
+        from[k] = port_at(in[k < inputs ? k : 0], i);
     UNROLLED (v, vectors)
         vf_store(out + v * LANES,
-                 mapped(operation, vf_load(from[0] + v * LANES), vf_load(from[1] + v * LANES),
-                        vf_load(from[2] + v * LANES), vf_load(from[3] + v * LANES)));
+                 apply_map(operation, vf_load(from[0] + v * LANES), vf_load(from[1] + v * LANES),
+                           vf_load(from[2] + v * LANES), vf_load(from[3] + v * LANES)));
 }
 
 /* Frames and lanes are one flat array, and the tail runs on into the buffers' slack. */
@@ -58,8 +57,8 @@ INLINE void map_tile(enum fs_dsp_map operation, int inputs, const struct fs_dsp_
     struct fs_dsp_port in[4];
     UNROLLED (k, 4)
         in[k] = call->ports[k < inputs ? 1 + k : 1];
-    for (size_t i = 0; i < count; i += FS_DSP_CHUNK)
-        map_vectors(operation, inputs, FS_DSP_CHUNK / LANES, out + i, in, i);
+    for (size_t i = 0; i < count; i += FS_DSP_GROUP)
+        map_vectors(operation, inputs, FS_DSP_GROUP / LANES, out + i, in, i);
 }
 
 #define MAP_CASE(name, inputs)                                                                               \
@@ -76,16 +75,16 @@ KERNEL void dsp_map(FS_KERNEL_PARAMETERS) {
     case FS_DSP_##name:                                                                                      \
         UNROLLED (k, 4)                                                                                      \
             in[k] = ports[word[k < inputs ? 2 + k : 2]];                                                     \
-        map_vectors(FS_DSP_##name, inputs, vectors, place_of(ports[word[1]], i), in, i);                     \
+        map_vectors(FS_DSP_##name, inputs, vectors, port_at(ports[word[1]], i), in, i);                      \
         break;
 
-/* A signal that is narrower than a vector has later frames in the spare lanes. What is computed from them
- * is overwritten by the next frame. */
+/* If a signal is narrower than a vector, the spare lanes hold later frames. The results in those lanes are
+ * wrong, but the next frame overwrites them. */
 INLINE void interpret(const struct fs_dsp_call *call, size_t count, int vectors) {
     const struct fs_dsp_port *ports = call->ports;
-    const int32_t *code = call->words + 1, *end = code + call->words[0] * FS_DSP_INSTRUCTION;
+    const int32_t *code = call->words + 1, *end = code + call->words[0] * FS_DSP_INSTRUCTION_WORDS;
     for (size_t i = 0, width = call->width; i < count; i += width)
-        for (const int32_t *word = code; word < end; word += FS_DSP_INSTRUCTION) {
+        for (const int32_t *word = code; word < end; word += FS_DSP_INSTRUCTION_WORDS) {
             struct fs_dsp_port in[4];
             switch (word[0]) { FS_DSP_MAPS(INTERPRET_CASE) }
         }
@@ -98,8 +97,11 @@ KERNEL void dsp_interpret(FS_KERNEL_PARAMETERS) {
         interpret(call, count, 1);
     else if (call->width == 2 * LANES)
         interpret(call, count, 2);
-    else if (8 * LANES > FS_DSP_CHUNK || call->width == 4 * LANES)
-        interpret(call, count, 4 * LANES > FS_DSP_CHUNK ? 0 : 4);
+    else if (8 * LANES > FS_DSP_GROUP || call->width == 4 * LANES)
+        interpret(call, count, 4 * LANES > FS_DSP_GROUP ? 0 : 4);
     else
         interpret(call, count, 8);
 }
+
+#undef MAP_CASE
+#undef INTERPRET_CASE

@@ -16,9 +16,9 @@ INLINE void exchange(vf *a, vf *b, int d) {
     *b = highs;
 }
 
-/* One frame, folded in halves down to a vector. */
+/* Adds one frame's halves together until one vector is left. */
 INLINE vf folded_frame(const float *x, int vectors) {
-    vf parts[FS_DSP_CHUNK / LANES];
+    vf parts[FS_DSP_GROUP / LANES];
     UNROLLED (v, vectors)
         parts[v] = vf_load(x + v * LANES);
     UNROLLED (level, 3)
@@ -27,7 +27,7 @@ INLINE vf folded_frame(const float *x, int vectors) {
     return parts[0];
 }
 
-/* The rest of the fold also transposes: at each level two frames share one vector, until lane t has the sum
+/* The remaining additions also transpose: at each level two frames share one vector, until lane t has the sum
  * of frame t. Levels that are wider than the signal only transpose. */
 INLINE void sum_frames(const struct fs_dsp_call *call, size_t frames, int vectors) {
     const size_t width = call->width;
@@ -53,8 +53,8 @@ KERNEL void dsp_sum(FS_KERNEL_PARAMETERS) {
     const struct fs_dsp_call *call = args->more;
     if (call->width <= LANES)
         sum_frames(call, last - first, 1);
-    else if (call->width == FS_DSP_CHUNK)
-        sum_frames(call, last - first, FS_DSP_CHUNK / LANES);
+    else if (call->width == FS_DSP_GROUP)
+        sum_frames(call, last - first, FS_DSP_GROUP / LANES);
     else if (LANES < 16 && call->width == 16)
         sum_frames(call, last - first, 16 / LANES);
     else
@@ -62,71 +62,71 @@ KERNEL void dsp_sum(FS_KERNEL_PARAMETERS) {
 }
 
 /* Given a constant width, compilers turn these loops into shuffles. */
-INLINE void weave(bool apart, int width, float *woven, const struct fs_dsp_port *lanes, int step,
-                  size_t frames) {
+INLINE void interleave(bool deinterleave, int width, float *interleaved, const struct fs_dsp_port *lanes,
+                       int step, size_t frames) {
     float *planes[8];
     UNROLLED (lane, width)
         planes[lane] = lanes[lane * step].data;
     for (size_t t = 0; t < frames; t += LANES) {
         float together[8 * LANES], separate[8][LANES];
         UNROLLED (lane, width)
-            if (apart)
-                vf_store(together + lane * LANES, vf_load(woven + t * (size_t)width + lane * LANES));
+            if (deinterleave)
+                vf_store(together + lane * LANES, vf_load(interleaved + t * (size_t)width + lane * LANES));
             else
                 vf_store(separate[lane], vf_load(planes[lane] + t));
-        _Pragma("GCC unroll 1") for (int k = 0; k < LANES; k++) UNROLLED (lane, width) if (apart)
+        _Pragma("GCC unroll 1") for (int k = 0; k < LANES; k++) UNROLLED (lane, width) if (deinterleave)
             separate[lane][k] = together[k * width + lane];
         else together[k * width + lane] = separate[lane][k];
         UNROLLED (lane, width)
-            if (apart)
+            if (deinterleave)
                 vf_store(planes[lane] + t, vf_load(separate[lane]));
             else
-                vf_store(woven + t * (size_t)width + lane * LANES, vf_load(together + lane * LANES));
+                vf_store(interleaved + t * (size_t)width + lane * LANES, vf_load(together + lane * LANES));
     }
 }
 
 /* A square of LANES lanes and frames at a time. */
-INLINE void transpose(bool apart, size_t width, float *woven, const struct fs_dsp_port *lanes,
+INLINE void transpose(bool deinterleave, size_t width, float *interleaved, const struct fs_dsp_port *lanes,
                       size_t frames) {
     for (size_t lane = 0; lane < width; lane += LANES) {
         float *planes[LANES];
         UNROLLED (k, LANES)
             planes[k] = lanes[lane + (size_t)k].data;
         for (size_t t = 0; t < frames; t += LANES) {
-            float *square = woven + t * width + lane;
+            float *square = interleaved + t * width + lane;
             vf rows[LANES];
             UNROLLED (k, LANES)
-                rows[k] = vf_load(apart ? square + (size_t)k * width : planes[k] + t);
+                rows[k] = vf_load(deinterleave ? square + (size_t)k * width : planes[k] + t);
             UNROLLED (level, LEVELS)
                 UNROLLED (k, LANES)
                     if (!(k >> level & 1))
                         exchange(&rows[k], &rows[k | 1 << level], 1 << level);
             UNROLLED (k, LANES)
-                vf_store(apart ? planes[k] + t : square + (size_t)k * width, rows[k]);
+                vf_store(deinterleave ? planes[k] + t : square + (size_t)k * width, rows[k]);
         }
     }
 }
 
-INLINE void weave_any(bool apart, size_t width, float *woven, const struct fs_dsp_port *lanes,
-                      size_t frames) {
+INLINE void interleave_any(bool deinterleave, size_t width, float *interleaved,
+                           const struct fs_dsp_port *lanes, size_t frames) {
     if (width >= LANES)
-        transpose(apart, width, woven, lanes, frames);
+        transpose(deinterleave, width, interleaved, lanes, frames);
     else if (width == 2 || LANES == 4)
-        weave(apart, 2, woven, lanes, 1, frames);
+        interleave(deinterleave, 2, interleaved, lanes, 1, frames);
     else if (width == 4 || LANES == 8)
-        weave(apart, 4, woven, lanes, 1, frames);
+        interleave(deinterleave, 4, interleaved, lanes, 1, frames);
     else
-        weave(apart, 8, woven, lanes, 1, frames);
+        interleave(deinterleave, 8, interleaved, lanes, 1, frames);
 }
 
 KERNEL void dsp_weave(FS_KERNEL_PARAMETERS) {
     const struct fs_dsp_call *call = args->more;
-    weave_any(false, call->width, call->ports[0].data, call->ports + 1, last - first);
+    interleave_any(false, call->width, call->ports[0].data, call->ports + 1, last - first);
 }
 
 KERNEL void dsp_unweave(FS_KERNEL_PARAMETERS) {
     const struct fs_dsp_call *call = args->more;
-    weave_any(true, call->width, call->ports[call->width].data, call->ports, last - first);
+    interleave_any(true, call->width, call->ports[call->width].data, call->ports, last - first);
 }
 
 KERNEL void dsp_spread(FS_KERNEL_PARAMETERS) {
@@ -135,12 +135,12 @@ KERNEL void dsp_spread(FS_KERNEL_PARAMETERS) {
     const float *x = call->ports[1].data;
     float *out = call->ports[0].data;
     if (width == 2)
-        weave(false, 2, out, call->ports + 1, 0, last - first);
-    else if (width == FS_DSP_CHUNK)
+        interleave(false, 2, out, call->ports + 1, 0, last - first);
+    else if (width == FS_DSP_GROUP)
         for (size_t t = 0; t < last - first; t++) {
             const vf value = vf_splat(x[t]);
-            UNROLLED (v, FS_DSP_CHUNK / LANES)
-                vf_store(out + t * FS_DSP_CHUNK + v * LANES, value);
+            UNROLLED (v, FS_DSP_GROUP / LANES)
+                vf_store(out + t * FS_DSP_GROUP + v * LANES, value);
         }
     else
         for (size_t lane = 0; lane < width; lane += LANES)
@@ -159,12 +159,12 @@ KERNEL void dsp_shuffle(FS_KERNEL_PARAMETERS) {
     }
 }
 
-INLINE vi clipped(vf index, int32_t least, int32_t most) {
+INLINE vi clamp_index(vf index, int32_t least, int32_t most) {
     return vi_truncate(vf_min(vf_max(index, vf_splat((float)least)), vf_splat((float)most)));
 }
 
 /* Separate loads are no slower than a gather instruction on most CPUs, and much faster on some. */
-INLINE vf gathered(const float *table, vi index) {
+INLINE vf gather(const float *table, vi index) {
     vf x = {0};
     UNROLLED (k, LANES)
         x[k] = table[index[k]];
@@ -182,7 +182,7 @@ KERNEL void dsp_lookup(FS_KERNEL_PARAMETERS) {
     float *out = call->ports[0].data;
     const int32_t most = call->words[0] - 1;
     for (size_t i = 0, count = (last - first) * call->width; i < count; i += LANES)
-        vf_store(out + i, gathered(table, clipped(vf_load(index + i), 0, most)));
+        vf_store(out + i, gather(table, clamp_index(vf_load(index + i), 0, most)));
 }
 
 KERNEL void dsp_tap(FS_KERNEL_PARAMETERS) {
@@ -193,13 +193,13 @@ KERNEL void dsp_tap(FS_KERNEL_PARAMETERS) {
     const int32_t mask = call->words[0] - 1, least = call->words[1], most = call->words[2];
     for (size_t i = 0, count = (last - first) * width; i < count; i += LANES) {
         const vi frame =
-            (vi)(frames_from(first, i, width) - (vu)clipped(vf_load(delay + i), least, most)) & mask;
+            (vi)(frames_from(first, i, width) - (vu)clamp_index(vf_load(delay + i), least, most)) & mask;
         const vi lane = (vi_lane_numbers() + (int32_t)i) & (int32_t)(width - 1);
-        vf_store(out + i, gathered(ring, (frame << __builtin_ctzll(width)) + lane));
+        vf_store(out + i, gather(ring, (frame << __builtin_ctzll(width)) + lane));
     }
 }
 
-/* The tail runs on into frames that are yet to be written: a ring has room for that. */
+/* The last vector may overwrite frames that are yet to be written; a ring has room for that. */
 KERNEL void dsp_write(FS_KERNEL_PARAMETERS) {
     const struct fs_dsp_call *call = args->more;
     const size_t frames = (size_t)call->words[0], start = first & (frames - 1);
@@ -211,7 +211,7 @@ KERNEL void dsp_write(FS_KERNEL_PARAMETERS) {
     const bool clean = call->words[1];
     for (size_t i = 0; i < count; i += LANES) {
         const vf value = vf_load(x + i),
-                 result = clean ? mapped(FS_DSP_clean, value, value, value, value) : value;
+                 result = clean ? apply_map(FS_DSP_clean, value, value, value, value) : value;
         vf_store(to + i, i < body
                              ? result
                              : vf_select(vi_lane_numbers() < (int32_t)(count - i), result, vf_load(to + i)));
@@ -220,7 +220,7 @@ KERNEL void dsp_write(FS_KERNEL_PARAMETERS) {
         memcpy(to + frames * call->width, to, count * sizeof(float));
 }
 
-INLINE vu scrambled(vu x) {
+INLINE vu hash32(vu x) {
     x = (x ^ x >> 16) * 0x7feb352d;
     x = (x ^ x >> 15) * 0x846ca68b;
     return x ^ x >> 16;
@@ -231,46 +231,47 @@ KERNEL void dsp_noise(FS_KERNEL_PARAMETERS) {
     const size_t width = call->width, count = (last - first) * width, step = width > LANES ? width : LANES;
     float *out = call->ports[0].data;
     for (size_t lane = 0; lane < width; lane += LANES) {
-        const vu key = scrambled((vu)vi_truncate(vf_load(call->ports[1].data + lane)) + 1);
+        const vu key = hash32((vu)vi_truncate(vf_load(call->ports[1].data + lane)) + 1);
         for (size_t i = lane; i < count; i += step) {
-            const vu bits = scrambled(scrambled(frames_from(first, i, width)) + key);
+            const vu bits = hash32(hash32(frames_from(first, i, width)) + key);
             vf_store(out + i, vf_from_int((vi)(bits >> 8)) * 0x1p-23f - 1);
         }
     }
 }
 
-INLINE int32_t total_of(vi x) {
+INLINE int32_t lane_sum(vi x) {
     int32_t total = 0;
     UNROLLED (k, LANES)
         total += x[k];
     return total;
 }
 
-INLINE vf passed(bool taking, vf x) {
-    return taking ? (vf)((vi)x & ~(magnitude_of(x) < FS_DSP_TINY))
-                  : vf_select(x == x, x, (vf)vi_splat(0x7fc00000));
+INLINE vf sanitized(bool is_input, vf x) {
+    return is_input ? (vf)((vi)x & ~(magnitude_of(x) < FS_DSP_TINY))
+                    : vf_select(x == x, x, (vf)vi_splat(0x7fc00000));
 }
 
-/* The caller's blocks have no slack, so the tail goes float by float, as does a signal with padding. */
-INLINE void pass(bool taking, const struct fs_dsp_call *call, size_t frames) {
+/* Copies from or to the caller's block. That has no slack, so the tail goes float by float, as does a signal
+ * with padding lanes. */
+INLINE void pass(bool is_input, const struct fs_dsp_call *call, size_t frames) {
     const size_t width = call->width, channels = (size_t)call->words[0], lanes = (size_t)call->words[1];
     const size_t body =
-        channels == width && lanes == width ? frames * width / FS_DSP_CHUNK * FS_DSP_CHUNK : 0;
+        channels == width && lanes == width ? frames * width / FS_DSP_GROUP * FS_DSP_GROUP : 0;
     const float *from = call->ports[1].data;
     float *to = call->ports[0].data;
     vi finite = {0};
     for (size_t i = 0; i < body; i += LANES) {
         const vf x = vf_load(from + i);
         finite -= is_finite(x);
-        vf_store(to + i, passed(taking, x));
+        vf_store(to + i, sanitized(is_input, x));
     }
-    uint64_t faults = body - (size_t)total_of(finite);
+    uint64_t faults = body - (size_t)lane_sum(finite);
     for (size_t t = body >> __builtin_ctzll(width); t < frames; t++)
-        for (size_t lane = 0; lane < (taking ? width : lanes); lane++) {
+        for (size_t lane = 0; lane < (is_input ? width : lanes); lane++) {
             const size_t inner = t * width + lane, outer = t * channels + (lane < lanes ? lane : lanes - 1);
-            const vf x = vf_splat(from[taking ? outer : inner]);
+            const vf x = vf_splat(from[is_input ? outer : inner]);
             faults += lane < lanes && !is_finite(x)[0];
-            to[taking ? inner : outer] = passed(taking, x)[0];
+            to[is_input ? inner : outer] = sanitized(is_input, x)[0];
         }
     fs_dsp_count(call->state, faults);
 }
@@ -285,8 +286,8 @@ KERNEL void dsp_guard(FS_KERNEL_PARAMETERS) {
     for (size_t i = 0; i < count; i += LANES) {
         found |= ((vf_load(call->ports[0].data + i) == 0) ^ -call->words[0]) &
                  (vi_lane_numbers() < (int32_t)(count - i));
-        if (!i && total_of(found)) /* what is true is mostly true from the start */
+        if (!i && lane_sum(found)) /* if a sample matches, the first usually does */
             break;
     }
-    call->state[0] = total_of(found) != 0;
+    call->state[0] = lane_sum(found) != 0;
 }

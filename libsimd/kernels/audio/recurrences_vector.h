@@ -21,24 +21,25 @@ INLINE void svf(vf *y, const vf *x, vf *s) {
     y[1] = band;
 }
 
-/* Its chain is too long for the CPU to overlap one vector's with the next, so they take turns at each link. */
-#define IN_TURN(value)                                                                                       \
+/* The ladder's chain of dependent operations is too long for the CPU to overlap one vector's with the next.
+ * So each link is done for all vectors before the next link. */
+#define EACH_LINK(value)                                                                                     \
     UNROLLED (v, vectors) {                                                                                  \
         u[v] = value;                                                                                        \
         PIN(u[v]);                                                                                           \
     }
-#define INPUT(k) vf_load(place_of(ports[1 + k], i) + v * LANES)
+#define INPUT(k) vf_load(port_at(ports[1 + k], i) + v * LANES)
 
 INLINE void ladder(int vectors, const struct fs_dsp_port *ports, size_t i, vf s[4][4]) {
     vf u[4];
-    IN_TURN(s[v][0] * INPUT(1) + s[v][1])
-    IN_TURN(u[v] * INPUT(1) + s[v][2])
-    IN_TURN(u[v] * INPUT(1) + s[v][3])
-    IN_TURN((INPUT(0) - u[v] * INPUT(3)) * INPUT(4))
-    IN_TURN(vf_min(vf_max(u[v], vf_splat(-1.5f)), vf_splat(1.5f)))
-    IN_TURN(u[v] - u[v] * u[v] * (u[v] * (float)(4.0 / 27)))
+    EACH_LINK(s[v][0] * INPUT(1) + s[v][1])
+    EACH_LINK(u[v] * INPUT(1) + s[v][2])
+    EACH_LINK(u[v] * INPUT(1) + s[v][3])
+    EACH_LINK((INPUT(0) - u[v] * INPUT(3)) * INPUT(4))
+    EACH_LINK(vf_min(vf_max(u[v], vf_splat(-1.5f)), vf_splat(1.5f)))
+    EACH_LINK(u[v] - u[v] * u[v] * (u[v] * (float)(4.0 / 27)))
     UNROLLED (stage, 4) {
-        IN_TURN(u[v] * INPUT(1) + s[v][stage] * INPUT(2))
+        EACH_LINK(u[v] * INPUT(1) + s[v][stage] * INPUT(2))
         UNROLLED (v, vectors)
             s[v][stage] = u[v] + u[v] - s[v][stage];
     }
@@ -73,16 +74,17 @@ INLINE void one_frame(enum fs_dsp_kernel kernel, vf *y, const vf *x, vf *s) {
     /* clang-format on */
 }
 
-/* The lanes from `lane` on. As in the interpreter, spare lanes do no harm. */
-INLINE void recur(enum fs_dsp_kernel kernel, int outputs, int inputs, int states, int vectors,
-                  const struct fs_dsp_call *call, size_t count, size_t lane) {
+/* Does the lanes from `lane` on. As in the interpreter, the next frame overwrites the results of spare
+ * lanes. */
+INLINE void run_recurrence(enum fs_dsp_kernel kernel, int outputs, int inputs, int states, int vectors,
+                           const struct fs_dsp_call *call, size_t count, size_t lane) {
     struct fs_dsp_port ports[8];
     vf s[4][4];
     UNROLLED (k, outputs + inputs)
         ports[k] = (struct fs_dsp_port){call->ports[k].data + lane, call->ports[k].mask};
     UNROLLED (v, vectors)
         UNROLLED (k, states)
-            s[v][k] = vf_load(call->state + k * FS_DSP_CHUNK + lane + v * LANES);
+            s[v][k] = vf_load(call->state + k * FS_DSP_GROUP + lane + v * LANES);
     for (size_t i = 0, width = call->width; i < count; i += width)
         if (kernel == FS_DSP_ladder)
             ladder(vectors, ports, i, s);
@@ -90,14 +92,14 @@ INLINE void recur(enum fs_dsp_kernel kernel, int outputs, int inputs, int states
             UNROLLED (v, vectors) {
                 vf x[6], y[2];
                 UNROLLED (k, inputs)
-                    x[k] = vf_load(place_of(ports[outputs + k], i) + v * LANES);
+                    x[k] = vf_load(port_at(ports[outputs + k], i) + v * LANES);
                 one_frame(kernel, y, x, s[v]);
                 UNROLLED (k, outputs)
                     vf_store(ports[k].data + i + v * LANES, y[k]);
             }
     UNROLLED (v, vectors)
         UNROLLED (k, states)
-            vf_store(call->state + k * FS_DSP_CHUNK + lane + v * LANES, s[v][k]);
+            vf_store(call->state + k * FS_DSP_GROUP + lane + v * LANES, s[v][k]);
 }
 
 #define RECURRENCE(name, outputs, inputs, states)                                                            \
@@ -105,12 +107,12 @@ INLINE void recur(enum fs_dsp_kernel kernel, int outputs, int inputs, int states
         const struct fs_dsp_call *call = args->more;                                                         \
         const size_t count = (last - first) * call->width;                                                   \
         if (call->width <= LANES)                                                                            \
-            recur(FS_DSP_##name, outputs, inputs, states, 1, call, count, 0);                                \
-        else if (call->width == 2 * LANES || 4 * LANES > FS_DSP_CHUNK)                                       \
-            recur(FS_DSP_##name, outputs, inputs, states, 2, call, count, 0);                                \
+            run_recurrence(FS_DSP_##name, outputs, inputs, states, 1, call, count, 0);                       \
+        else if (call->width == 2 * LANES || 4 * LANES > FS_DSP_GROUP)                                       \
+            run_recurrence(FS_DSP_##name, outputs, inputs, states, 2, call, count, 0);                       \
         else                                                                                                 \
             for (size_t lane = 0; lane < call->width; lane += 4 * LANES)                                     \
-                recur(FS_DSP_##name, outputs, inputs, states, 4, call, count, lane);                         \
+                run_recurrence(FS_DSP_##name, outputs, inputs, states, 4, call, count, lane);                \
     }
 FS_DSP_RECURRENCES(RECURRENCE)
 
@@ -129,7 +131,7 @@ INLINE void cascade(const struct fs_dsp_call *call, const float *coefficients, s
     UNROLLED (v, vectors) {
         starts[v] = ((vi_lane_numbers() + v * LANES) >> __builtin_ctzll(width)) * SKEW;
         UNROLLED (k, 2)
-            s[v][k] = vf_load(call->state + k * FS_DSP_CHUNK + v * LANES);
+            s[v][k] = vf_load(call->state + k * FS_DSP_GROUP + v * LANES);
         UNROLLED (k, 5)
             x[v][1 + k] = vf_load(coefficients + k * FS_DSP_CASCADE + v * LANES);
     }
@@ -158,41 +160,42 @@ INLINE void cascade(const struct fs_dsp_call *call, const float *coefficients, s
     }
     UNROLLED (v, vectors)
         UNROLLED (k, 2)
-            vf_store(call->state + k * FS_DSP_CHUNK + v * LANES, s[v][k]);
+            vf_store(call->state + k * FS_DSP_GROUP + v * LANES, s[v][k]);
 }
 
-/* While the coefficients move, each frame goes through the sections in turn. A section's spare lanes are the
- * states of the next ones, which are stored after it. */
-INLINE void cascade_in_turn(const struct fs_dsp_call *call, size_t frames) {
+/* While the coefficients change, each frame goes through the sections in turn. A section's spare lanes
+ * overlap the states of later sections, which are stored after it and so overwrite them. */
+INLINE void cascade_serial(const struct fs_dsp_call *call, size_t frames) {
     const size_t width = call->width, sections = (size_t)call->words[0];
     vf s[FS_DSP_CASCADE][2];
     for (size_t section = 0; section < sections; section++)
         UNROLLED (k, 2)
-            s[section][k] = vf_load(call->state + k * FS_DSP_CHUNK + section * width);
+            s[section][k] = vf_load(call->state + k * FS_DSP_GROUP + section * width);
     for (size_t i = 0; i < frames * width; i += width) {
-        vf y = vf_load(place_of(call->ports[1], i));
+        vf y = vf_load(port_at(call->ports[1], i));
         for (size_t section = 0; section < sections; section++) {
             vf x[6] = {y};
             UNROLLED (k, 5)
-                x[1 + k] = vf_load(place_of(call->ports[2 + 5 * section + (size_t)k], i));
+                x[1 + k] = vf_load(port_at(call->ports[2 + 5 * section + (size_t)k], i));
             biquad(&y, x, s[section]);
         }
         vf_store(call->ports[0].data + i, y);
     }
     for (size_t section = 0; section < sections; section++)
         UNROLLED (k, 2)
-            vf_store(call->state + k * FS_DSP_CHUNK + section * width, s[section][k]);
+            vf_store(call->state + k * FS_DSP_GROUP + section * width, s[section][k]);
 }
 
-/* It has at most four lanes, so a frame fits the narrowest vector. A few frames would not fill the pipe. */
+/* A cascade has at most four lanes, so a frame fits the narrowest vector. The skewed form only pays for 32
+ * frames or more. */
 KERNEL void dsp_cascade(FS_KERNEL_PARAMETERS) {
     const struct fs_dsp_call *call = args->more;
     const size_t width = call->width, sections = (size_t)call->words[0];
-    bool in_turn = !call->ports[1].mask || last - first < 32;
+    bool serial = !call->ports[1].mask || last - first < 32;
     for (size_t k = 0; k < 5 * sections; k++)
-        in_turn |= call->ports[2 + k].mask != 0;
-    if (in_turn) {
-        cascade_in_turn(call, last - first);
+        serial |= call->ports[2 + k].mask != 0;
+    if (serial) {
+        cascade_serial(call, last - first);
         return;
     }
     float coefficients[5 * FS_DSP_CASCADE] = {0};
@@ -205,3 +208,7 @@ KERNEL void dsp_cascade(FS_KERNEL_PARAMETERS) {
     else
         cascade(call, coefficients, last - first, FS_DSP_CASCADE / LANES);
 }
+
+#undef EACH_LINK
+#undef INPUT
+#undef RECURRENCE

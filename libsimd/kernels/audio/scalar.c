@@ -1,4 +1,4 @@
-/* The definition of the audio kernels. */
+/* fs_audio_scalar: the reference for the dsp_* kernels. dsp.h lists them with their operands. */
 #include "kernels/audio/dsp.h"
 #include "kernels/scalar_math.h"
 
@@ -11,23 +11,23 @@ static float at(const struct fs_dsp_call *call, size_t port, size_t frame, size_
 static bool is_finite(float x) { return __builtin_fabsf(x) < __builtin_inff(); }
 static float without_tiny(float x) { return __builtin_fabsf(x) < FS_DSP_TINY ? 0 : x; }
 static float cleaned(float x) { return is_finite(x) ? without_tiny(x) : 0; }
-static float larger(float a, float b) { return a > b ? a : b; }
-static float smaller(float a, float b) { return a < b ? a : b; }
+static float max_of(float a, float b) { return a > b ? a : b; }
+static float min_of(float a, float b) { return a < b ? a : b; }
 
-static float rounded_down(float x) {
+static float floor_of(float x) {
     if (!(__builtin_fabsf(x) < 0x1p23f) || x == 0)
         return x;
     const float whole = (float)(int32_t)x;
     return whole > x ? whole - 1 : whole;
 }
 
-FS_INLINE float mapped(int32_t operation, float a, float b, float c, float d) {
+FS_INLINE float apply_map(int32_t operation, float a, float b, float c, float d) {
     /* clang-format off */
     switch ((enum fs_dsp_map)operation) {
     case FS_DSP_neg: return -a;
     case FS_DSP_abs: return __builtin_fabsf(a);
     case FS_DSP_sqrt: return __builtin_sqrtf(a);
-    case FS_DSP_floor: return rounded_down(a);
+    case FS_DSP_floor: return floor_of(a);
     case FS_DSP_clean: return cleaned(a);
     case FS_DSP_pow2: return float_of(bits_of(a + (0x1.8p23f + 127)) << 23); /* of a whole number */
     case FS_DSP_exponent: return (float)((int32_t)(bits_of(a) >> 23 & 0xff) - 127);
@@ -36,8 +36,8 @@ FS_INLINE float mapped(int32_t operation, float a, float b, float c, float d) {
     case FS_DSP_sub: return a - b;
     case FS_DSP_mul: return a * b;
     case FS_DSP_div: return a / b;
-    case FS_DSP_min: return smaller(a, b);
-    case FS_DSP_max: return larger(a, b);
+    case FS_DSP_min: return min_of(a, b);
+    case FS_DSP_max: return max_of(a, b);
     case FS_DSP_lt: return a < b;
     case FS_DSP_le: return a <= b;
     case FS_DSP_eq: return a == b;
@@ -46,7 +46,7 @@ FS_INLINE float mapped(int32_t operation, float a, float b, float c, float d) {
     case FS_DSP_mulsub: return c - a * b;
     case FS_DSP_addmul: return (a + b) * c;
     case FS_DSP_submul: return (a - b) * c;
-    case FS_DSP_clamp: return smaller(larger(a, b), c);
+    case FS_DSP_clamp: return min_of(max_of(a, b), c);
     case FS_DSP_selectlt: return a < b ? c : d;
     default: return a;
     }
@@ -62,7 +62,7 @@ static void dsp_map(FS_KERNEL_PARAMETERS) {
             float x[4] = {0};
             for (size_t i = 0; i < inputs[call->words[0]]; i++)
                 x[i] = at(call, 1 + i, t, lane);
-            call->ports[0].data[t * call->width + lane] = mapped(call->words[0], x[0], x[1], x[2], x[3]);
+            call->ports[0].data[t * call->width + lane] = apply_map(call->words[0], x[0], x[1], x[2], x[3]);
         }
 }
 
@@ -71,12 +71,12 @@ static void dsp_interpret(FS_KERNEL_PARAMETERS) {
     for (size_t t = 0; t < last - first; t++)
         for (int32_t i = 0; i < call->words[0]; i++)
             for (size_t lane = 0; lane < call->width; lane++) {
-                const int32_t *word = call->words + 1 + i * FS_DSP_INSTRUCTION;
+                const int32_t *word = call->words + 1 + i * FS_DSP_INSTRUCTION_WORDS;
                 const struct fs_dsp_port out = call->ports[word[1]];
                 float x[4];
                 for (size_t k = 0; k < 4; k++)
                     x[k] = at(call, (size_t)word[2 + k], t, lane);
-                out.data[(t * call->width & out.mask) + lane] = mapped(word[0], x[0], x[1], x[2], x[3]);
+                out.data[(t * call->width & out.mask) + lane] = apply_map(word[0], x[0], x[1], x[2], x[3]);
             }
 }
 
@@ -104,7 +104,7 @@ static void svf(float *y, const float *x, float *s) {
 
 static void ladder(float *y, const float *x, float *s) {
     float u = (x[0] - (((s[0] * x[1] + s[1]) * x[1] + s[2]) * x[1] + s[3]) * x[3]) * x[4];
-    u = smaller(larger(u, -1.5f), 1.5f);
+    u = min_of(max_of(u, -1.5f), 1.5f);
     u = u - u * u * (u * (float)(4.0 / 27));
     for (int stage = 0; stage < 4; stage++) {
         u = u * x[1] + s[stage] * x[2];
@@ -115,12 +115,12 @@ static void ladder(float *y, const float *x, float *s) {
 
 static void phasor(float *y, const float *x, float *s) {
     y[0] = s[0];
-    s[0] = s[0] + x[0] - rounded_down(s[0] + x[0]);
+    s[0] = s[0] + x[0] - floor_of(s[0] + x[0]);
 }
 
 static void saw(float *y, const float *x, float *s) {
     phasor(&y[1], x, s);
-    const float after = larger(1 - y[1] * x[1], 0), before = larger(1 - (1 - y[1]) * x[1], 0);
+    const float after = max_of(1 - y[1] * x[1], 0), before = max_of(1 - (1 - y[1]) * x[1], 0);
     y[0] = y[1] + y[1] - 1 + (after * after - before * before);
 }
 
@@ -133,10 +133,10 @@ static void saw(float *y, const float *x, float *s) {
                 for (size_t i = 0; i < inputs; i++)                                                          \
                     x[i] = at(call, outputs + i, t, lane);                                                   \
                 for (size_t i = 0; i < states; i++)                                                          \
-                    s[i] = call->state[i * FS_DSP_CHUNK + lane];                                             \
+                    s[i] = call->state[i * FS_DSP_GROUP + lane];                                             \
                 name(y, x, s);                                                                               \
                 for (size_t i = 0; i < states; i++)                                                          \
-                    call->state[i * FS_DSP_CHUNK + lane] = s[i];                                             \
+                    call->state[i * FS_DSP_GROUP + lane] = s[i];                                             \
                 for (size_t i = 0; i < outputs; i++)                                                         \
                     call->ports[i].data[t * call->width + lane] = y[i];                                      \
             }                                                                                                \
@@ -150,12 +150,12 @@ static void dsp_cascade(FS_KERNEL_PARAMETERS) {
             float y = at(call, 1, t, lane);
             for (size_t section = 0; section < (size_t)call->words[0]; section++) {
                 float *state = call->state + section * call->width + lane;
-                float x[6] = {y}, s[2] = {state[0], state[FS_DSP_CHUNK]};
+                float x[6] = {y}, s[2] = {state[0], state[FS_DSP_GROUP]};
                 for (size_t k = 0; k < 5; k++)
                     x[1 + k] = at(call, 2 + 5 * section + k, t, lane);
                 biquad(&y, x, s);
                 state[0] = s[0];
-                state[FS_DSP_CHUNK] = s[1];
+                state[FS_DSP_GROUP] = s[1];
             }
             call->ports[0].data[t * call->width + lane] = y;
         }
@@ -166,7 +166,7 @@ static void dsp_cascade(FS_KERNEL_PARAMETERS) {
 static void dsp_sum(FS_KERNEL_PARAMETERS) {
     CALL;
     for (size_t t = 0; t < last - first; t++) {
-        float lanes[FS_DSP_CHUNK];
+        float lanes[FS_DSP_GROUP];
         memcpy(lanes, call->ports[1].data + t * call->width, call->width * sizeof(float));
         for (size_t half = call->width / 2; half; half /= 2)
             for (size_t i = 0; i < half; i++)
@@ -206,21 +206,21 @@ static void dsp_shuffle(FS_KERNEL_PARAMETERS) {
 
 /* ---- Tables and delays ---- */
 
-static size_t clipped(float index, int32_t least, int32_t most) {
-    return (size_t)smaller(larger(index, (float)least), (float)most);
+static size_t clamp_index(float index, int32_t least, int32_t most) {
+    return (size_t)min_of(max_of(index, (float)least), (float)most);
 }
 
 static void dsp_lookup(FS_KERNEL_PARAMETERS) {
     CALL;
     for (size_t i = 0; i < (last - first) * call->width; i++)
-        call->ports[0].data[i] = call->table[clipped(call->ports[1].data[i], 0, call->words[0] - 1)];
+        call->ports[0].data[i] = call->table[clamp_index(call->ports[1].data[i], 0, call->words[0] - 1)];
 }
 
 static void dsp_tap(FS_KERNEL_PARAMETERS) {
     CALL;
     for (size_t t = 0; t < last - first; t++)
         for (size_t lane = 0; lane < call->width; lane++) {
-            const size_t delay = clipped(at(call, 1, t, lane), call->words[1], call->words[2]);
+            const size_t delay = clamp_index(at(call, 1, t, lane), call->words[1], call->words[2]);
             call->ports[0].data[t * call->width + lane] =
                 at(call, 2, (first + t - delay) & (size_t)(call->words[0] - 1), lane);
         }
@@ -237,7 +237,7 @@ static void dsp_write(FS_KERNEL_PARAMETERS) {
     }
 }
 
-static uint32_t scrambled(uint32_t x) {
+static uint32_t hash32(uint32_t x) {
     x = (x ^ x >> 16) * 0x7feb352d;
     x = (x ^ x >> 15) * 0x846ca68b;
     return x ^ x >> 16;
@@ -248,8 +248,8 @@ static void dsp_noise(FS_KERNEL_PARAMETERS) {
     CALL;
     for (size_t t = 0; t < last - first; t++)
         for (size_t lane = 0; lane < call->width; lane++) {
-            const uint32_t key = scrambled((uint32_t)call->ports[1].data[lane] + 1);
-            const uint32_t bits = scrambled(scrambled((uint32_t)(first + t)) + key);
+            const uint32_t key = hash32((uint32_t)call->ports[1].data[lane] + 1);
+            const uint32_t bits = hash32(hash32((uint32_t)(first + t)) + key);
             call->ports[0].data[t * call->width + lane] = (float)(bits >> 8) * 0x1p-23f - 1;
         }
 }

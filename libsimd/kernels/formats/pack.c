@@ -1,3 +1,4 @@
+/* fs_pack: from rows as GGUF stores them to the packed layout. */
 #include "kernels/formats/packed.h"
 #include "kernels/formats/stored.h"
 

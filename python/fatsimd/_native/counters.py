@@ -42,7 +42,7 @@ def _open(event: int, stack: contextlib.ExitStack, kind: int = _HARDWARE) -> lis
         if file >= 0:
             stack.callback(os.close, file)
             files.append(file)
-        elif (code := ctypes.get_errno()) != errno.ESRCH:  # which is a thread that has just ended
+        elif (code := ctypes.get_errno()) != errno.ESRCH:  # ESRCH: the thread has just ended
             return _refusal(code)
     return files or "/proc does not list this process's threads"
 
@@ -56,7 +56,7 @@ def _refusal(code: int) -> str:
 
 
 def _total(files: list[int]) -> float | str:
-    """Counters are taken in turns when there are too few, so each count is scaled to the whole time."""
+    """The kernel multiplexes counters when there are too few, so each count is scaled to the whole time."""
     readings = [_READING.unpack(os.read(file, _READING.size)) for file in files]
     counts = [count * enabled / running for count, enabled, running in readings if running]
     return sum(counts) if counts else "the system never scheduled the counter"

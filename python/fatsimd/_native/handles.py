@@ -1,4 +1,4 @@
-"""One class for each of the library's handles. C counts references, so they may die in any order."""
+"""One class for each of the library's handles. C counts references, so they may be freed in any order."""
 
 import ctypes
 import functools

@@ -23,7 +23,7 @@ def _address(array: Any) -> int:
 
 @functools.cache
 def _type_name(dtype: Any) -> bytes:
-    """NumPy takes microseconds to spell it."""
+    """Cached, because NumPy takes microseconds to compute a dtype's name."""
     return c_name(dtype.name)
 
 

@@ -1,4 +1,4 @@
-"""The memory in which a run notes what each operation of its plan took."""
+"""The array in which a run records the calls and the time of each operation of its plan."""
 
 import struct
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ class Timings:
             self.structs[index].picks = counts
 
     def copy(self) -> bytes:
-        """It is quick, and `read` can wait."""
+        """A quick snapshot, which `read` can decode later."""
         return bytes(self.structs)
 
     @staticmethod

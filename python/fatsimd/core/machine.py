@@ -33,7 +33,7 @@ def find_format(name: object) -> Format:
 
 
 def require_memory(what: str, nbytes: int) -> int:
-    """Linux grants memory that it does not have and kills the process later, so ask it first.
+    """Linux grants memory that it does not have and kills the process later, so check first.
 
     Returns the bytes that are known to be left after that.
     """

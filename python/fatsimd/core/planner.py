@@ -1,4 +1,4 @@
-"""From operations on values to a plan: values get their buffers, and kernels their settings."""
+"""Turns a list of operations into a plan: assigns buffers to values, and tuned settings to kernels."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,6 +15,8 @@ Choices = Mapping[str, Mapping[str, int | str]]
 
 @dataclass(frozen=True, eq=False)
 class Storage:
+    """Memory that becomes one buffer of a plan, with a row for each row of the batch."""
+
     kind: Literal["scratch", "external", "constant"]
     row_bytes: int
     data: Any = None
@@ -53,7 +55,7 @@ class Operation(NamedTuple):
 
     @property
     def site(self) -> str:
-        """Names the operations that do the same work, and so share their tuning."""
+        """The key of its tuning. Operations of the same kind and shape have the same site."""
         if matrix := self.fields.get("matrix"):
             if self.name == "experts":  # it runs matmul's kernels
                 routing = "{chosen}/{experts}".format_map(self.fields)
@@ -65,7 +67,7 @@ class Operation(NamedTuple):
 
     @property
     def share(self) -> float:
-        """How much of its matrix it multiplies each row by."""
+        """The fraction of its matrix that it multiplies each row by; 0 if it is no product."""
         if self.name == "experts":
             return float(self.fields["chosen"] / self.fields["experts"])
         return float(self.name == "matmul")
@@ -77,6 +79,8 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """The library's plan, and the number of the buffer that each storage got."""
+
     handle: _native.Plan
     buffers: Mapping[Storage, int] = field(repr=False)
 
@@ -91,7 +95,7 @@ class Plan:
 
 
 def make_plan(operations: list[Operation], max_rows: int, choices: Choices | None = None) -> Plan:
-    """A scratch buffer is handed on once its value has been read for the last time."""
+    """A scratch buffer is reused once its value has been read for the last time."""
     plan = _native.Plan(max_rows)
     last_use = {
         value.storage: index for index, operation in enumerate(operations) for value in operation.values

@@ -15,7 +15,7 @@
 
 enum { FS_LIMBS = 5, FS_FOURIER_GROUP = 8 };
 
-/* Each of the real and the imaginary part. */
+/* A root of unity, in limbs: the real part, then the imaginary one. */
 struct fs_root {
     double parts[2][FS_LIMBS];
 };
@@ -30,7 +30,8 @@ struct fs_circle {
     int bits;
 };
 
-/* The first passes have even numbers. */
+/* A transform is a first and a second pass. Only a convolution has the chirp's transform and the inverse one.
+ * The first passes have even numbers. */
 enum fs_fourier_phase {
     FS_CHIRP_FIRST,
     FS_CHIRP_SECOND,
@@ -57,7 +58,7 @@ struct fs_fourier {
     int scale_bits;
 };
 
-/* What a row's phases hand on: in[1], or in the scratch if an item is a whole row. */
+/* What a row's phases pass to each other: in in[1], or in the scratch if an item is a whole row. */
 struct fs_fourier_work {
     uint64_t peak;            /* the bits of the largest magnitude */
     struct fs_point points[]; /* between two passes; then, of a convolution, the two spectra */

@@ -1,6 +1,7 @@
-/* A row is scaled so that no sum exceeds 1, transformed in limbs, and rounded once. Only the cutting off of
- * products errs, some 60 bits below float64's last. Exchanging real and imaginary parts, before and after,
- * gives the inverse. With Bluestein's j k = (j j + k k - (k - j)^2) / 2, any length is a convolution. */
+/* A row is scaled so that no sum exceeds 1, transformed in limbs, and rounded once. The only error is from
+ * truncating products, some 60 bits below float64's last. Exchanging real and imaginary parts, before and
+ * after, gives the inverse. With Bluestein's j k = (j j + k k - (k - j)^2) / 2, any length is a
+ * convolution. */
 #include "kernels/exact/fourier/fourier.h"
 
 #include "kernels/exact/fourier/limbs.h"
@@ -17,7 +18,7 @@ struct pass {
     void *out;
     struct fs_point *between, *chirp_spectrum, *spectrum;
     bool finite;
-    int exponent; /* of the numbers' 1 */
+    int exponent; /* a limb value of 1 stands for 2 to this power */
 };
 
 /* ---- Moving points ---- */
@@ -31,7 +32,7 @@ KERNEL void load_points(const struct pass *p, struct number *x, const struct fs_
     }
 }
 
-/* They must be carried. */
+/* The numbers' carries must have been propagated. */
 KERNEL void store_points(const struct pass *p, const struct number *x, struct fs_point *points, size_t step) {
     float limbs[2][FS_LIMBS][DOUBLES];
     EACH_LIMB(part, limb) { vd_store_f32(limbs[part][limb], x->parts[part][limb]); }
@@ -39,8 +40,8 @@ KERNEL void store_points(const struct pass *p, const struct number *x, struct fs
         EACH_LIMB(part, limb) { points[p->line[lane] * step].parts[part][limb] = limbs[part][limb][lane]; }
 }
 
-/* By a root of unity of each lane's own. */
-KERNEL void turn(struct number *x, const struct fs_circle *circle, const size_t *powers) {
+/* Multiplies each lane by its own root of unity. */
+KERNEL void twiddle(struct number *x, const struct fs_circle *circle, const size_t *powers) {
     for (int fine = 0; fine < 2; fine++) {
         const struct fs_root *roots[DOUBLES];
         UNROLLED (lane, DOUBLES)
@@ -57,7 +58,7 @@ KERNEL void turn(struct number *x, const struct fs_circle *circle, const size_t 
     }
 }
 
-/* A chirp's numbers beyond the length stand for negative ones. */
+/* In a chirp, indices beyond the length stand for negative ones. */
 INLINE size_t distance_from_start(const struct fs_fourier *f, size_t at) { return fs_min(at, f->size - at); }
 
 KERNEL void turn_by_chirp(const struct pass *p, struct number *x, size_t point) {
@@ -66,7 +67,7 @@ KERNEL void turn_by_chirp(const struct pass *p, struct number *x, size_t point) 
         const size_t at = distance_from_start(p->f, point * p->lines + p->line[lane]);
         powers[lane] = at * at % (2 * p->f->length);
     }
-    turn(x, &p->f->chirp, powers);
+    twiddle(x, &p->f->chirp, powers);
 }
 
 /* ---- In and out ---- */
@@ -101,7 +102,7 @@ KERNEL void make_chirp(const struct pass *p, struct number *x, size_t point) {
     exchange_parts(x);
 }
 
-/* For what one addition cannot round: subnormal results, and near ties. */
+/* Rounds what one addition cannot: subnormal results, and near ties. */
 KERNEL double round_slowly(double high, double error, double tail, int exponent, bool narrow) {
     const double leading = (double)(int64_t)(high * 0x1p40) * 0x1p-40;
     const fs_i128 sum = (fs_i128)(int64_t)(leading * 0x1p40) * ((fs_i128)1 << 84) +
@@ -110,8 +111,8 @@ KERNEL double round_slowly(double high, double error, double tail, int exponent,
     return fs_round_scaled((fs_u128)(sum < 0 ? -sum : sum), exponent - 124, sum < 0, narrow);
 }
 
-/* The bits that the cutting off may have spoiled are rounded away first. So a result that ends above them
- * is exact again: a tie is a tie, and a constant has one line in its spectrum. */
+/* The bits that truncation may have spoiled are rounded away first. So a result that needs none of them is
+ * exact again: a tie stays a tie, and a constant has one line in its spectrum. */
 KERNEL void write_points(const struct pass *p, struct number *x, size_t point) {
     const struct fs_fourier *f = p->f;
     const bool narrow = f->rounding == FS_TO_F32;
@@ -144,14 +145,14 @@ KERNEL void write_points(const struct pass *p, struct number *x, size_t point) {
 
 /* ---- A pass ---- */
 
-/* Sends result k of the short transforms on its way. */
-KERNEL void hand_on(const struct pass *p, struct number *x, size_t k) {
+/* Passes result k of the short transforms to the next phase, or to the output. */
+KERNEL void emit_result(const struct pass *p, struct number *x, size_t k) {
     if (p->phase % 2 == 0) {
         size_t powers[DOUBLES];
         UNROLLED (lane, DOUBLES)
             powers[lane] = k * p->line[lane];
         if (k && p->lines > 1)
-            turn(x, &p->f->between, powers);
+            twiddle(x, &p->f->between, powers);
         store_points(p, x, p->between + k, p->length);
     } else if (p->phase == FS_CHIRP_SECOND) {
         store_points(p, x, p->chirp_spectrum + k * p->lines, 1);
@@ -173,7 +174,7 @@ KERNEL void hand_on(const struct pass *p, struct number *x, size_t k) {
 /* Decimation in frequency, depth first. These points give the results first, first + stride and so on. */
 KERNEL void transform(const struct pass *p, struct number *x, size_t count, size_t first, size_t stride) {
     if (count == 1) {
-        hand_on(p, x, first);
+        emit_result(p, x, first);
         return;
     }
     const struct fs_root *roots = p->f->twiddles[p->phase % 2];

@@ -1,5 +1,6 @@
-/* The vector kernels' body on one lane. The bits depend on which products are cut off, so no plainer
- * algorithm has the same ones. The tests hold this one to mpmath's sums. */
+/* fs_fourier_scalar: the reference for wide_fft, which is the vector body on one lane. The bits depend on
+ * which products are truncated, so no simpler algorithm gives the same ones. The tests compare it with
+ * mpmath. */
 #include "kernels/exact/fourier/fourier.h"
 
 #define INLINE FS_INLINE

@@ -1,10 +1,11 @@
-/* A transform's sizes and its roots of unity. There are a few times the square root of the length. */
+/* A transform's sizes and its tables of roots of unity, whose number is a few times the square root of the
+ * length. */
 #include "kernels/exact/fourier/fixed.h"
 #include "kernels/exact/fourier/fourier.h"
 
 static int bits_for(size_t count) { return count > 1 ? 64 - __builtin_clzll(count - 1) : 0; }
 
-/* Deals the factors to two sides of about one length. Returns false if one is above 7. */
+/* Divides the prime factors between two sides of about equal length. Returns false if a factor is above 7. */
 static bool split(size_t size, size_t sides[2]) {
     static const size_t radices[] = {7, 5, 4, 3, 2};
     sides[0] = sides[1] = 1;

@@ -1,3 +1,4 @@
+/* fs_lu_scalar: the reference for lu_factor, lu_update and lu_solve. */
 #include "kernels/exact/lu/lu.h"
 
 typedef uint64_t pivot_index __attribute__((aligned(1)));

@@ -1,4 +1,6 @@
-/* The update of the columns beside a whole panel, in register tiles. */
+/* The vector form of lu_update, in register tiles. The build makes the tables fs_lu_sse41, fs_lu_avx2,
+ * fs_lu_avx512 and fs_lu_neon from it. */
+#include "kernels/exact/doubles.h"
 #include "kernels/exact/lu/lu.h"
 
 enum { TILE_VECTORS = 2, TILE_ROWS = TILE_VECTORS * DOUBLES, TILE_COLUMNS = 4 };
@@ -19,7 +21,7 @@ INLINE void update_tile(const struct fs_lu_panel *panel, const vd *strip, fs_f64
             vd_store(columns + (size_t)j * n + row + v * DOUBLES, tile[j][v]);
 }
 
-/* The tiles end at the last row, so the odd rows are those next to the panel's own. */
+/* The tiles are aligned to the last row, so the leftover rows are those just below the panel's own. */
 KERNEL void apply_in_tiles(const struct fs_lu_panel *panel, fs_f64 *columns, size_t count) {
     const size_t n = panel->order, tiled = count / TILE_COLUMNS * TILE_COLUMNS;
     const size_t first_row = panel->end + (n - panel->end) % TILE_ROWS;

@@ -1,10 +1,11 @@
-/* A D times D^-1 B has the products of A times B, but lines that no unit can hold. So a term of all rows is
- * divided, and that of all columns multiplied, by a power of two that makes their peaks alike. No term loses
- * a bit, so no product changes. FS_FP64 is defined by the lines as they are given, and is left alone. */
+/* fs_ozaki_balance: equilibration. For a diagonal D, (A D)(D^-1 B) has the same products as A B, but its
+ * lines may span more bits than any one unit can hold. So term k of every row is divided, and term k of every
+ * column multiplied, by a power of two that makes their peaks alike. No term loses a bit, so no product
+ * changes. FS_FP64 is defined by the lines as they are given, so it is not balanced. */
 #include "kernels/exact/ozaki/ozaki.h"
 
 enum {
-    LEAST_LINES = 16, /* with fewer, the factors would take too much memory beside the operands */
+    MIN_LINES = 16, /* with fewer, the factors would take too much memory beside the operands */
     LINES_AT_ONCE = FS_OZAKI_STAGE / FS_OZAKI_BALANCED
 };
 
@@ -20,10 +21,10 @@ static bool loses_much(const struct fs_ozaki_side *side) {
     return 16 * lost > side->operand.lines * side->operand.terms || 2 * spread > side->operand.lines;
 }
 
-/* If only one operand is spread, balancing would spread the other. */
+/* If only one operand has a wide range, balancing would widen the other's. */
 bool fs_ozaki_is_unbalanced(const struct fs_ozaki *z) {
-    return z->mode != FS_FP64 && z->a.operand.lines + z->b.operand.lines >= LEAST_LINES &&
-           loses_much(&z->a) && loses_much(&z->b);
+    return z->mode != FS_FP64 && z->a.operand.lines + z->b.operand.lines >= MIN_LINES && loses_much(&z->a) &&
+           loses_much(&z->b);
 }
 
 /* The bits of the largest finite magnitude, and one less than those of the least that is not 0. */
@@ -57,7 +58,8 @@ static int halvings(struct extremes high, struct extremes low) {
     return low.peak ? (int)fs_min(fs_min(wanted, fs_max(least, 1) - 1), 1022) : 0;
 }
 
-/* What meets only zeros is made 0, whatever its size. An infinity becomes NaN, as its products are. */
+/* A term that is only multiplied by zeros is made 0, whatever its size. An infinity becomes NaN, as its
+ * products are. */
 void fs_ozaki_balance(FS_KERNEL_PARAMETERS) {
     const struct fs_ozaki *z = args->more;
     for (size_t item = first; item < last; item++) {

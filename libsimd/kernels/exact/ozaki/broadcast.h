@@ -1,7 +1,7 @@
 /* The microkernel that broadcasts a word of A against vectors of B. The including file defines
  * product_step(sum, b, a), which adds the dot product of two words to each lane. */
 
-/* A function of its own and not unrolled, or gcc spills: int16 takes all of 16 registers. */
+/* It is neither inlined nor unrolled, or gcc would spill: the int16 form needs all 16 registers. */
 KERNEL void multiply_tile(const struct tile *tile, vi *restrict out) {
     size_t stride = tile->a_stride;
     const uint8_t *thirds[TILE_ROWS / 3], *b = tile->b, *const end = b + tile->words * PANEL_WORD;

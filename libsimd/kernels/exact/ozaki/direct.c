@@ -38,7 +38,7 @@ size_t fs_ozaki_direct_scratch(const struct fs_ozaki *z) {
 
 /* ---- Gathering ---- */
 
-/* As FS_FP64 defines them, but not in units. */
+/* Rounds the terms as FS_FP64 defines, but leaves them unscaled. */
 static void round_to_units(const struct fs_ozaki_line *line, double *values, size_t count) {
     if (line->kind || line->unit + 52 > 1023) /* then every term is whole */
         return;
@@ -132,7 +132,7 @@ static void do_integers(const struct fs_ozaki *z, struct patch *patch, const str
     }
     FOR_EACH_SELECTED(row, column, patch, selection) {
         if (!fs_ozaki_store_integer(z, place_of(z, patch, row, column), &sums[row][column]))
-            atomic_store_explicit(&z->findings->overflow, true, memory_order_relaxed);
+            atomic_store_explicit(&z->stats->overflow, true, memory_order_relaxed);
     }
 }
 
@@ -172,7 +172,8 @@ static void by_gemv(const struct fs_ozaki *z, struct patch *patch, const struct 
     }
 }
 
-/* As the first part of a longer row, so that exact_dot gives its accumulator. */
+/* Calls exact_dot as if for the first part of a longer row, so that it gives its accumulator and does not
+ * round. */
 static void dot(const struct fs_ozaki *z, double *a, double *b, size_t count, struct fs_accumulator *sum) {
     /* Sparse operands leave many sums of nothing but zeros, whose signs exact_dot would follow one by one. */
     while (count && *a * *b == 0 && (*a == 0 || *b == 0))
@@ -211,7 +212,7 @@ static void by_dots(const struct fs_ozaki *z, struct patch *patch, const struct 
 static void do_floats(const struct fs_ozaki *z, struct patch *patch, const struct selection *selection,
                       bool rounded) {
     const size_t count = count_selected(selection);
-    /* What the moduli left open, the first try of exact_gemv would not settle either. */
+    /* The fast path of exact_gemv would not decide an element that the moduli left undecided. */
     if (!z->pending && z->a.operand.terms <= FS_OZAKI_WHOLE &&
         2 * count >= patch->rows.count * patch->columns.count)
         by_gemv(z, patch, selection, rounded);
@@ -223,7 +224,7 @@ static double stored_result(const struct fs_ozaki *z, const struct patch *patch,
     return *(const fs_f64 *)(z->out + place_of(z, patch, row, column));
 }
 
-/* Takes out of the selection what FS_FP64 settles with rounded terms. */
+/* Writes the elements that FS_FP64 can take from rounded terms, and removes them from the selection. */
 static void try_rounded_terms(const struct fs_ozaki *z, struct patch *patch, struct selection *selection) {
     const struct fs_ozaki_line *a = z->a.lines + patch->rows.first, *b = z->b.lines + patch->columns.first;
     struct selection finite = {0}, unknown = {0};
@@ -240,7 +241,7 @@ static void try_rounded_terms(const struct fs_ozaki *z, struct patch *patch, str
     }
 }
 
-/* And what a NaN spoils, which needs no sum. */
+/* The same for the elements of a line with a NaN, which need no sum. */
 static void spread_nan(const struct fs_ozaki *z, const struct patch *patch, struct selection *selection) {
     const struct fs_ozaki_line *a = z->a.lines + patch->rows.first, *b = z->b.lines + patch->columns.first;
     FOR_EACH_SELECTED(row, column, patch, selection) {
@@ -282,7 +283,7 @@ static size_t do_patch(const struct fs_ozaki *z, size_t number, struct patch *pa
 
 void fs_ozaki_direct(FS_KERNEL_PARAMETERS) {
     const struct fs_ozaki *batch = args->more;
-    struct fs_ozaki_findings *findings = batch->findings;
+    struct fs_ozaki_stats *stats = batch->stats;
     struct patch patch = {.sums = scratch, .a = (double *)((uint8_t *)scratch + sums_bytes(batch))};
     patch.b = patch.a + batch->patch_rows * stage_terms(batch);
 
@@ -290,17 +291,17 @@ void fs_ozaki_direct(FS_KERNEL_PARAMETERS) {
     struct fs_ozaki z = *batch;
     fs_ozaki_skip(&z, first / patches);
     size_t done = 0;
-    for (size_t item = first; item < last && !atomic_load_explicit(&findings->overflow, memory_order_relaxed);
+    for (size_t item = first; item < last && !atomic_load_explicit(&stats->overflow, memory_order_relaxed);
          item++) {
         if (item > first && item % patches == 0)
             fs_ozaki_skip(&z, 1);
         done += do_patch(&z, item % patches, &patch);
     }
     if (done) {
-        findings->redone += z.pending ? done : 0;
-        findings->lines_read[0] += patch.lines_read[0];
-        findings->lines_read[1] += patch.lines_read[1];
-        findings->gemv_calls += patch.gemv_calls;
-        findings->dot_calls += patch.dot_calls;
+        stats->redone += z.pending ? done : 0;
+        stats->lines_read[0] += patch.lines_read[0];
+        stats->lines_read[1] += patch.lines_read[1];
+        stats->gemv_calls += patch.gemv_calls;
+        stats->dot_calls += patch.dot_calls;
     }
 }

@@ -31,7 +31,7 @@ static inline float fs_e4m3_decode(uint8_t code) {
 struct fs_fp8_recipe {
     int base;
     bool square;
-    int weights[FS_FP8_PRODUCTS]; /* of the three products in that of the residues */
+    int weights[FS_FP8_PRODUCTS]; /* what each product counts in the residues' product */
 };
 
 static inline struct fs_fp8_recipe fs_fp8_recipe_for(int modulus) {
@@ -41,7 +41,7 @@ static inline struct fs_fp8_recipe fs_fp8_recipe_for(int modulus) {
     return (struct fs_fp8_recipe){16, false, {256 - 16, 1 - 16, 16}};
 }
 
-/* What a centred residue of A, or of B, brings to each product. */
+/* The fp8 digits that a centred residue of A, or of B, contributes to each product. */
 static inline void fs_fp8_cut(const struct fs_fp8_recipe *recipe, int residue, bool of_b,
                               uint8_t codes[FS_FP8_PRODUCTS]) {
     const int nudge = recipe->square ? recipe->base / 2 : recipe->base - 1;

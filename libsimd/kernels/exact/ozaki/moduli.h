@@ -11,19 +11,19 @@ enum fs_substrate { FS_ON_INT16, FS_ON_INT8, FS_ON_FP8, FS_SUBSTRATES };
  * sign, and the moduli's product fewer than 216. */
 enum {
     FS_WIDEST_INTEGER = 88,
-    FS_MOST_MODULI = 28,
+    FS_MAX_MODULI = 28,
     FS_LOW_BITS = 50, /* an integer is split as high 2^50 + low */
     FS_LIMB_BITS = 36,
-    FS_MOST_LIMBS = 6
+    FS_MAX_LIMBS = 6
 };
 
 struct fs_moduli {
     size_t count, limbs;
     const int16_t *each;
-    double high_weight[FS_MOST_MODULI]; /* 2^50 modulo each, centred */
+    double high_weight[FS_MAX_MODULI]; /* 2^50 modulo each, centred */
     /* Wide numbers are sums of limbs, and limb i is a multiple of 2^(36 i) below 2^(36 (i + 1)). */
-    double product[FS_MOST_LIMBS], rough_product;
-    double basis[FS_MOST_LIMBS][FS_MOST_MODULI]; /* 1 modulo its own modulus, and 0 modulo the others */
+    double product[FS_MAX_LIMBS], rough_product;
+    double basis[FS_MAX_LIMBS][FS_MAX_MODULI]; /* 1 modulo its own modulus, and 0 modulo the others */
 };
 
 /* The fewest moduli that tell apart all integers up to `bound` in magnitude. */

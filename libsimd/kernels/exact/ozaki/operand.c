@@ -54,7 +54,7 @@ static void copy(copy_function *function, const uint8_t *from, struct axis lines
     for (size_t row = 0; row < rows.count; row += BAND) {
         const struct axis band = {fs_min(rows.count - row, BAND), rows.from, rows.to};
         const uint8_t *first = from + (ptrdiff_t)row * rows.from;
-        /* Hardware does not follow a stride of a page or more. */
+        /* The hardware prefetcher does not follow a stride of a page or more. */
         for (size_t i = 0; !by_line && fs_distance(rows.from) > row_bytes && i < band.count; i++)
             for (size_t at = 0; at <= row_bytes; at += FS_LINE)
                 __builtin_prefetch(
@@ -66,7 +66,8 @@ static void copy(copy_function *function, const uint8_t *from, struct axis lines
     }
 }
 
-/* How many of a range's numbers below `end` are `offset`, `offset + step` and so on past its first. A step is 1 or 2. */
+/* How many of range.first + offset, and every `step`th number after it, are in the range and below `end`. A
+ * step is 1 or 2. */
 static size_t present(struct fs_range range, size_t end, size_t offset, size_t step) {
     const size_t last = fs_min(range.first + range.count, end);
     return range.first + offset < last ? (last - range.first - offset + step - 1) >> (step - 1) : 0;

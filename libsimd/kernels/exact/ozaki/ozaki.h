@@ -26,7 +26,7 @@
 enum {
     FS_OZAKI_PANEL = 16,
     FS_OZAKI_SPAN = 32,     /* a block's columns are padded to this, and `pending` has a word for each */
-    FS_OZAKI_ROW_STEP = 12, /* and its rows to this, which every microkernel's divide */
+    FS_OZAKI_ROW_STEP = 12, /* and its rows to this, a multiple of every microkernel's */
     FS_OZAKI_WORDS = 256,   /* in a chunk: 512 * 2047^2 and an earlier residue stay below 2^31 */
     FS_OZAKI_STAGE = 1024,  /* the terms that are gathered at once */
     FS_OZAKI_PATCH = 16,    /* the most rows, and the columns, of a patch */
@@ -49,7 +49,8 @@ struct fs_ozaki_line {
     uint32_t lost; /* how many terms are not whole units */
     int16_t unit;  /* its exponent */
     uint8_t width; /* no scaled integer exceeds 2^width; 0 if all are zero */
-    enum __attribute__((packed)) { FS_FINITE, FS_HAS_INFINITY, FS_HAS_NAN } kind; /* if not finite, all are */
+    /* If a line is not finite, none of its results is. */
+    enum __attribute__((packed)) { FS_FINITE, FS_HAS_INFINITY, FS_HAS_NAN } kind;
 };
 
 struct fs_ozaki_side {
@@ -75,10 +76,10 @@ struct fs_ozaki {
 
     size_t patch_rows;
     fs_kernel_function *gemv, *dot; /* the chosen variants of exact_gemv and exact_dot */
-    struct fs_ozaki_findings {
+    struct fs_ozaki_stats {
         _Atomic uint64_t redone, lines_read[2], gemv_calls, dot_calls;
         atomic_bool overflow;
-    } *findings;
+    } *stats;
 };
 
 FS_INLINE size_t fs_ozaki_rows(const struct fs_ozaki *z) {
@@ -94,7 +95,7 @@ FS_INLINE size_t fs_ozaki_place(const struct fs_ozaki *z, size_t row, size_t col
     return row * z->out_stride + column * fs_ozaki_result_bytes(z->mode);
 }
 
-/* Moves on through a batch. */
+/* Advances the operands and the result to a later matrix of the batch. */
 FS_INLINE void fs_ozaki_skip(struct fs_ozaki *z, size_t matrices) {
     z->a.operand.data += (ptrdiff_t)matrices * z->a.operand.batch_stride;
     z->b.operand.data += (ptrdiff_t)matrices * z->b.operand.batch_stride;
@@ -103,7 +104,7 @@ FS_INLINE void fs_ozaki_skip(struct fs_ozaki *z, size_t matrices) {
         z->low += matrices * z->a.operand.lines * z->out_stride;
 }
 
-/* Of one matrix. The items of ozaki_direct go on through a batch. */
+/* The patches of one matrix. The items of ozaki_direct are those of every matrix of the batch. */
 FS_INLINE size_t fs_ozaki_patches(const struct fs_ozaki *z) {
     return fs_ceil_div(z->a.block.count, z->patch_rows) * fs_ceil_div(z->b.block.count, FS_OZAKI_PATCH);
 }
@@ -119,7 +120,7 @@ FS_INLINE enum fs_rounding fs_ozaki_rounding(enum fs_ozaki_mode mode) {
     return mode == FS_SINGLE ? FS_TO_F32 : mode == FS_DOUBLE_DOUBLE ? FS_TO_DOUBLE_DOUBLE : FS_TO_F64;
 }
 
-/* Takes what fs_round wrote. */
+/* Stores a result that fs_round wrote to `rounded`. */
 FS_INLINE void fs_ozaki_store(const struct fs_ozaki *z, size_t place, const void *rounded) {
     if (z->mode == FS_SINGLE)
         memcpy(z->out + place, rounded, sizeof(float));
@@ -148,7 +149,7 @@ FS_INLINE double fs_ozaki_scale(const struct fs_ozaki_line *line, int factor) {
 }
 
 /* What the first pass over a line finds. */
-struct fs_ozaki_survey {
+struct fs_ozaki_line_summary {
     double peak, lowest_bit;   /* the latter is infinite if every term is zero */
     int64_t exponents, filled; /* the sum of the biased exponents, and the count, of the nonzero terms */
     bool nan;
@@ -158,7 +159,8 @@ struct fs_ozaki_survey {
  * exact in any order. */
 enum { FS_NORM_BITS = 11 };
 
-struct fs_ozaki_line fs_ozaki_choose_unit(const struct fs_ozaki_survey *survey, enum fs_ozaki_mode mode);
+struct fs_ozaki_line fs_ozaki_choose_unit(const struct fs_ozaki_line_summary *summary,
+                                          enum fs_ozaki_mode mode);
 void fs_ozaki_set_norm(struct fs_ozaki_line *line, double squares, size_t terms);
 
 FS_INLINE double fs_ozaki_peak(const struct fs_ozaki_line *line) {

@@ -9,7 +9,7 @@ struct span_of_lines {
     uint32_t present, special;
 };
 
-struct workbench {
+struct workspace {
     double residues[FS_MOST_MODULI][FS_OZAKI_SPAN], limbs[FS_MOST_LIMBS][FS_OZAKI_SPAN];
     double results[2][FS_OZAKI_SPAN];
     struct span_of_lines spans[];
@@ -28,11 +28,11 @@ INLINE void take_columns(const struct fs_ozaki *z, size_t span, struct span_of_l
 }
 
 /* Leaves limbs of either sign that do not overlap: each is at most half of the next one's step. */
-INLINE void make_limbs(const struct fs_ozaki *z, size_t offset, struct workbench *bench) {
+INLINE void make_limbs(const struct fs_ozaki *z, size_t offset, struct workspace *w) {
     const struct fs_moduli *moduli = &z->moduli;
     for (size_t i = 0; i < moduli->count; i++) {
         const int16_t *restrict from = (const int16_t *)((uint8_t *)fs_row(z->sums, i) + offset);
-        double *restrict to = bench->residues[i];
+        double *restrict to = w->residues[i];
         __builtin_prefetch(from + 4 * FS_OZAKI_SPAN);
         for (int lane = 0; lane < FS_OZAKI_SPAN; lane++)
             to[lane] = from[lane];
@@ -41,23 +41,23 @@ INLINE void make_limbs(const struct fs_ozaki *z, size_t offset, struct workbench
         vd sums[SPAN_VECTORS] = {0};
         for (size_t i = 0; i < moduli->count; i++)
             UNROLLED (v, SPAN_VECTORS)
-                sums[v] = vd_multiply_add(vd_load(bench->residues[i] + v * DOUBLES),
+                sums[v] = vd_multiply_add(vd_load(w->residues[i] + v * DOUBLES),
                                           vd_splat(moduli->basis[limb][i]), sums[v]);
         UNROLLED (v, SPAN_VECTORS)
-            vd_store(bench->limbs[limb] + v * DOUBLES, sums[v]);
+            vd_store(w->limbs[limb] + v * DOUBLES, sums[v]);
     }
     const double inverse = -1 / moduli->rough_product;
     for (int at = 0; at < FS_OZAKI_SPAN; at += DOUBLES) {
         vd rough = {0}, carry = {0}, magic = vd_splat(0x1.8p88);
         for (size_t limb = 0; limb < moduli->limbs; limb++)
-            rough += vd_load(bench->limbs[limb] + at);
+            rough += vd_load(w->limbs[limb] + at);
         const vd quotient = vd_nearest(rough * inverse);
         for (size_t limb = 0; limb < moduli->limbs; limb++, magic *= 0x1p36) {
             const vd x =
-                vd_multiply_add(quotient, vd_splat(moduli->product[limb]), vd_load(bench->limbs[limb] + at)) +
+                vd_multiply_add(quotient, vd_splat(moduli->product[limb]), vd_load(w->limbs[limb] + at)) +
                 carry;
             carry = x + magic - magic; /* 0 at the top, since the sum is below half of the product */
-            vd_store(bench->limbs[limb] + at, x - carry);
+            vd_store(w->limbs[limb] + at, x - carry);
         }
     }
 }
@@ -74,19 +74,19 @@ INLINE vd add_smaller(vd *sum, vd x) {
     return x - ((*sum += x) - before);
 }
 
-/* high + low, if that is the same for every low within `doubt`. Otherwise the lane is set in `*unsure`. */
-INLINE vd round_surely(vd high, vd low, vd doubt, vl *unsure) {
-    const vd margin = (vd)((vl)(doubt * 0x1.0001p0 + vd_abs(low) * 0x1p-51) & (doubt != 0));
+/* high + low, if that is the same for every low within `margin`. Otherwise the lane is set in `*undecided`. */
+INLINE vd round_checked(vd high, vd low, vd margin, vl *undecided) {
+    const vd margin = (vd)((vl)(margin * 0x1.0001p0 + vd_abs(low) * 0x1p-51) & (margin != 0));
     const vd above = high + (low + margin);
-    *unsure |= above != high + (low - margin);
+    *undecided |= above != high + (low - margin);
     return above;
 }
 
-/* x 2^exponent. The lane is unsure if that is not 0 or well within the normal range. */
-INLINE vd scale_surely(vd x, vd exponent, vl *unsure) {
+/* x 2^exponent. The lane is undecided if that is not 0 or well within the normal range. */
+INLINE vd scale_checked(vd x, vd exponent, vl *undecided) {
     const vd biased = (vd)((vlu)vd_abs(x) >> 52 | (vlu)vd_splat(0x1p52)) - 0x1p52 + exponent;
     const vl nonzero = x != 0;
-    *unsure |= nonzero & ((biased < 2) | (biased > 2046));
+    *undecided |= nonzero & ((biased < 2) | (biased > 2046));
     return (vd)((vl)((vlu)x + ((vlu)(exponent + 0x1.8p52) << 52)) & nonzero);
 }
 
@@ -102,75 +102,74 @@ INLINE uint32_t join_bits(vl bits) {
     return all;
 }
 
-/* Returns the lanes that are in doubt. */
+/* Returns the lanes that are undecided. */
 INLINE uint32_t round_floats(const struct fs_ozaki *z, enum fs_ozaki_mode mode,
                              const struct fs_ozaki_line *row, const struct span_of_lines *columns,
-                             struct workbench *bench) {
+                             struct workspace *w) {
     const double lost = row->lost, peak = fs_ozaki_peak(row), ratio = fs_ozaki_fp64_ratio(z->a.operand.terms);
     vl unsure_bits = {0};
     for (int at = 0; at < FS_OZAKI_SPAN; at += DOUBLES) {
         const vd error =
             (lost * vd_load(columns->peak + at) + peak * vd_load(columns->lost + at)) * 0x1.0001p-1;
         const vd exponent = vd_load(columns->unit + at) + (double)row->unit;
-        vd high = vd_load(bench->limbs[z->moduli.limbs - 1] + at), low = {0}, lowest = {0};
-        vd doubt = mode == FS_FP64 ? (vd){0} : error;
+        vd high = vd_load(w->limbs[z->moduli.limbs - 1] + at), low = {0}, lowest = {0};
+        vd margin = mode == FS_FP64 ? (vd){0} : error;
         for (size_t limb = z->moduli.limbs - 1; limb--;) {
-            const vd left = add_exactly(&low, add_smaller(&high, vd_load(bench->limbs[limb] + at)));
-            doubt += vd_abs(mode == FS_DOUBLE_DOUBLE ? add_exactly(&lowest, left) : left);
+            const vd left = add_exactly(&low, add_smaller(&high, vd_load(w->limbs[limb] + at)));
+            margin += vd_abs(mode == FS_DOUBLE_DOUBLE ? add_exactly(&lowest, left) : left);
         }
 
-        vl unsure = {0};
+        vl undecided = {0};
         if (mode == FS_SINGLE) {
-            /* If both ends give one float, so does all between them. Its exponent fits a double's. */
-            const vd spread = doubt + vd_abs(low), factor = (vd)((vlu)(exponent + (0x1.8p52 + 1023)) << 52);
+            /* If both ends round to one float, so does all between them. Its exponent fits a double's. */
+            const vd spread = margin + vd_abs(low), factor = (vd)((vlu)(exponent + (0x1.8p52 + 1023)) << 52);
             const vd margin = (vd)((vl)(spread * 2 + vd_abs(high) * 0x1p-51) & (spread != 0));
             float ends[2][DOUBLES];
             vd_store_f32(ends[0], (high + margin) * factor);
             vd_store_f32(ends[1], (high - margin) * factor);
             const vd above = vd_load_f32(ends[0]), below = vd_load_f32(ends[1]);
-            unsure = (vl)above != (vl)below;
-            vd_store(bench->results[0] + at, above);
+            undecided = (vl)above != (vl)below;
+            vd_store(w->results[0] + at, above);
         } else {
-            const vd result = round_surely(high, low, doubt + vd_abs(lowest), &unsure);
-            const vd scaled = scale_surely(result, exponent, &unsure);
-            vd_store(bench->results[0] + at, (vd)((vl)scaled | unsure)); /* a NaN */
+            const vd result = round_checked(high, low, margin + vd_abs(lowest), &undecided);
+            const vd scaled = scale_checked(result, exponent, &undecided);
+            vd_store(w->results[0] + at, (vd)((vl)scaled | undecided)); /* a NaN */
             if (mode == FS_DOUBLE_DOUBLE) {
-                const vd rest = round_surely(high - result + low, lowest, doubt, &unsure);
-                vd_store(bench->results[1] + at, scale_surely(rest, exponent, &unsure));
+                const vd rest = round_checked(high - result + low, lowest, margin, &undecided);
+                vd_store(w->results[1] + at, scale_checked(rest, exponent, &undecided));
             }
             if (mode == FS_FP64)
-                unsure |= vd_abs(result) < error * ratio;
+                undecided |= vd_abs(result) < error * ratio;
         }
-        unsure_bits |= unsure & lane_bits(at);
+        unsure_bits |= undecided & lane_bits(at);
     }
     return join_bits(unsure_bits);
 }
 
-/* The limbs wrap into the right int64, if the sum is one. Close calls are left pending. */
-INLINE uint32_t join_int64(const struct fs_ozaki *z, struct workbench *bench) {
+/* Modulo 2^64 the limbs add up to the right int64, if the sum fits one. Sums near the limit stay pending. */
+INLINE uint32_t join_int64(const struct fs_ozaki *z, struct workspace *w) {
     const vlu magic = (vlu)vd_splat(0x1.8p52);
     vl unsure_bits = {0};
     for (int at = 0; at < FS_OZAKI_SPAN; at += DOUBLES) {
         vd rough = {0};
         for (size_t limb = z->moduli.limbs; limb--;)
-            rough += vd_load(bench->limbs[limb] + at);
-        vlu sum = (vlu)(vd_load(bench->limbs[0] + at) + 0x1.8p52) - magic;
+            rough += vd_load(w->limbs[limb] + at);
+        vlu sum = (vlu)(vd_load(w->limbs[0] + at) + 0x1.8p52) - magic;
         if (z->moduli.limbs > 1)
-            sum += (vlu)(vd_load(bench->limbs[1] + at) + 0x1.8p88) << FS_LIMB_BITS;
-        vd_store(bench->results[0] + at, (vd)sum);
+            sum += (vlu)(vd_load(w->limbs[1] + at) + 0x1.8p88) << FS_LIMB_BITS;
+        vd_store(w->results[0] + at, (vd)sum);
         unsure_bits |= (vd_abs(rough) >= 0x1p63) & lane_bits(at);
     }
     return join_bits(unsure_bits);
 }
 
-INLINE void store_int192(const struct fs_ozaki *z, const struct workbench *bench, size_t count, uint8_t *to) {
+INLINE void store_int192(const struct fs_ozaki *z, const struct workspace *w, size_t count, uint8_t *to) {
     for (size_t lane = 0; lane < count; lane++) {
         struct fs_int192 sum = {0};
         for (size_t limb = z->moduli.limbs; limb--;) {
             sum.high = sum.high << FS_LIMB_BITS | (uint64_t)(sum.low >> (128 - FS_LIMB_BITS));
             sum.low <<= FS_LIMB_BITS;
-            fs_int192_add(&sum,
-                          (int64_t)(bench->limbs[limb][lane] * fs_ozaki_power(-FS_LIMB_BITS * (int)limb)));
+            fs_int192_add(&sum, (int64_t)(w->limbs[limb][lane] * fs_ozaki_power(-FS_LIMB_BITS * (int)limb)));
         }
         fs_int192_store(&sum, to + lane * fs_ozaki_result_bytes(FS_INT192));
     }
@@ -185,46 +184,46 @@ INLINE void store_doubles(uint8_t *to, const double *from, size_t count) {
 }
 
 /* Returns the lanes that stay pending. */
-INLINE uint32_t rebuild_span(const struct fs_ozaki *z, size_t row, size_t span, struct workbench *bench) {
+INLINE uint32_t rebuild_span(const struct fs_ozaki *z, size_t row, size_t span, struct workspace *w) {
     const struct fs_ozaki_line *line = &z->a.lines[row];
-    const struct span_of_lines *columns = &bench->spans[span];
+    const struct span_of_lines *columns = &w->spans[span];
     const size_t column = z->b.block.first + span * FS_OZAKI_SPAN,
                  count = fs_min(FS_OZAKI_SPAN, z->b.block.count - span * FS_OZAKI_SPAN);
     const size_t place = fs_ozaki_place(z, row, column);
     uint32_t pending = 0;
     switch (z->mode) {
     case FS_INT192:
-        store_int192(z, bench, count, z->out + place);
+        store_int192(z, w, count, z->out + place);
         return 0;
     case FS_INT64:
-        pending = join_int64(z, bench);
+        pending = join_int64(z, w);
         break;
     case FS_SINGLE:
-        pending = round_floats(z, FS_SINGLE, line, columns, bench);
+        pending = round_floats(z, FS_SINGLE, line, columns, w);
         for (size_t lane = 0; lane < count; lane++)
-            ((fs_f32 *)(z->out + place))[lane] = (float)bench->results[0][lane];
+            ((fs_f32 *)(z->out + place))[lane] = (float)w->results[0][lane];
         break;
     case FS_DOUBLE_DOUBLE:
-        pending = round_floats(z, FS_DOUBLE_DOUBLE, line, columns, bench);
-        store_doubles(z->low + place, bench->results[1], count);
+        pending = round_floats(z, FS_DOUBLE_DOUBLE, line, columns, w);
+        store_doubles(z->low + place, w->results[1], count);
         break;
     default:
-        pending = round_floats(z, z->mode == FS_FP64 ? FS_FP64 : FS_ROUNDED, line, columns, bench);
+        pending = round_floats(z, z->mode == FS_FP64 ? FS_FP64 : FS_ROUNDED, line, columns, w);
     }
     if (z->mode != FS_SINGLE)
-        store_doubles(z->out + place, bench->results[0], count);
+        store_doubles(z->out + place, w->results[0], count);
     return (pending | (line->kind ? UINT32_MAX : columns->special)) & columns->present;
 }
 
 KERNEL void rebuild(FS_KERNEL_PARAMETERS) {
     const struct fs_ozaki *z = args->more;
     const size_t spans = fs_ozaki_spans(z);
-    struct workbench *bench = scratch;
+    struct workspace *w = scratch;
     for (size_t span = 0; span < spans; span++)
-        take_columns(z, span, &bench->spans[span]);
+        take_columns(z, span, &w->spans[span]);
     for (size_t row = first; row < last; row++)
         for (size_t span = 0; span < spans; span++) {
-            make_limbs(z, row * z->sum_stride + span * FS_OZAKI_SPAN * sizeof(int16_t), bench);
-            z->pending[row * spans + span] = rebuild_span(z, z->a.block.first + row, span, bench);
+            make_limbs(z, row * z->sum_stride + span * FS_OZAKI_SPAN * sizeof(int16_t), w);
+            z->pending[row * spans + span] = rebuild_span(z, z->a.block.first + row, span, w);
         }
 }

@@ -1,8 +1,8 @@
-/* The references, in integers, and the simulation of an fp8 unit. */
+/* fs_ozaki_scalar: the reference for the ozaki_* kernels, in integers, and the simulation of an fp8 unit. */
 #include "kernels/exact/ozaki/e4m3.h"
 #include "kernels/exact/ozaki/ozaki.h"
 
-/* The side and the lines of an item, if those of A are `a_lines` and those of B `b_lines`. */
+/* The operand and the lines that an item covers, given the lines of A and of B that the step has. */
 static const struct fs_ozaki_side *lines_of(const struct fs_ozaki *z, size_t item, size_t a_lines,
                                             size_t b_lines, struct fs_range *lines) {
     const bool of_a = item < fs_ozaki_panels(a_lines);
@@ -29,20 +29,20 @@ static int lowest_bit_of(double x) {
 
 static struct fs_ozaki_line scan_line(const struct fs_ozaki_operand *operand, size_t at,
                                       enum fs_ozaki_mode mode, double *stage) {
-    struct fs_ozaki_survey survey = {0};
+    struct fs_ozaki_line_summary summary = {0};
     int lowest = 1023;
     for (size_t term = 0; term < operand->terms; term++) {
         const double x = next_term(operand, at, term, stage);
-        survey.nan |= x != x;
-        survey.peak = x > survey.peak ? x : survey.peak;
+        summary.nan |= x != x;
+        summary.peak = x > summary.peak ? x : summary.peak;
         if (x > 0) {
             lowest = lowest_bit_of(x) < lowest ? lowest_bit_of(x) : lowest;
-            survey.exponents += (int64_t)(fs_bits_of_double(x) >> 52);
-            survey.filled++;
+            summary.exponents += (int64_t)(fs_bits_of_double(x) >> 52);
+            summary.filled++;
         }
     }
-    survey.lowest_bit = fs_ozaki_power(lowest / 2) * fs_ozaki_power(lowest - lowest / 2);
-    struct fs_ozaki_line line = fs_ozaki_choose_unit(&survey, mode);
+    summary.lowest_bit = fs_ozaki_power(lowest / 2) * fs_ozaki_power(lowest - lowest / 2);
+    struct fs_ozaki_line line = fs_ozaki_choose_unit(&summary, mode);
     if (!line.width)
         return line;
 
@@ -212,9 +212,9 @@ PRODUCTS(fp8, FS_ON_FP8)
 
 /* ---- ozaki_rebuild ---- */
 
-/* Of the product of the moduli before each, modulo each later one. */
+/* Garner's constants: from the product of the moduli before each, modulo each later one. */
 struct garner {
-    int32_t weights[FS_MOST_MODULI][FS_MOST_MODULI], inverses[FS_MOST_MODULI];
+    int32_t weights[FS_MAX_MODULI][FS_MAX_MODULI], inverses[FS_MAX_MODULI];
 };
 
 static void prepare_garner(const struct fs_moduli *moduli, struct garner *garner) {
@@ -239,7 +239,7 @@ struct wide {
 static struct wide exact_sum(const struct fs_ozaki *z, const struct garner *garner, size_t row,
                              size_t column) {
     const struct fs_moduli *moduli = &z->moduli;
-    int32_t digits[FS_MOST_MODULI];
+    int32_t digits[FS_MAX_MODULI];
     for (size_t i = 0; i < moduli->count; i++) {
         int64_t left = ((const int16_t *)((uint8_t *)fs_row(z->sums, i) + row * z->sum_stride))[column];
         for (size_t j = 0; j < i; j++)

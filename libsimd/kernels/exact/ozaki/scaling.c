@@ -16,13 +16,15 @@ static int exponent_of(double x) {
 
 static int larger(int a, int b) { return a > b ? a : b; }
 
-struct fs_ozaki_line fs_ozaki_choose_unit(const struct fs_ozaki_survey *survey, enum fs_ozaki_mode mode) {
-    if (survey->nan || survey->peak == __builtin_inf())
-        return (struct fs_ozaki_line){.kind = survey->nan ? FS_HAS_NAN : FS_HAS_INFINITY};
-    if (!survey->filled)
+struct fs_ozaki_line fs_ozaki_choose_unit(const struct fs_ozaki_line_summary *summary,
+                                          enum fs_ozaki_mode mode) {
+    if (summary->nan || summary->peak == __builtin_inf())
+        return (struct fs_ozaki_line){.kind = summary->nan ? FS_HAS_NAN : FS_HAS_INFINITY};
+    if (!summary->filled)
         return (struct fs_ozaki_line){0};
-    const int top = exponent_of(survey->peak) + 1, typical = (int)(survey->exponents / survey->filled) - 1023;
-    int unit = larger(exponent_of(survey->lowest_bit), top - FS_WIDEST_INTEGER);
+    const int top = exponent_of(summary->peak) + 1,
+              typical = (int)(summary->exponents / summary->filled) - 1023;
+    int unit = larger(exponent_of(summary->lowest_bit), top - FS_WIDEST_INTEGER);
     if (mode == FS_ROUNDED || mode == FS_SINGLE)
         unit = larger(unit, typical - (mode == FS_SINGLE ? 23 : 52) - HEADROOM);
     else if (mode == FS_FP64)

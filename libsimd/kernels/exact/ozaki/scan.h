@@ -75,16 +75,16 @@ KERNEL void scan_lines(const struct fs_ozaki_side *side, enum fs_ozaki_mode mode
 
     pass_over(&side->operand, lines, false, &lanes, values);
     for (size_t i = 0; i < count; i++) {
-        struct fs_ozaki_survey survey = {.lowest_bit = __builtin_inf()};
+        struct fs_ozaki_line_summary summary = {.lowest_bit = __builtin_inf()};
         for (size_t lane = i; lane < i + each; lane++) {
-            survey.peak = lanes.peak[lane] > survey.peak ? lanes.peak[lane] : survey.peak;
-            if (lanes.lowest_bit[lane] < survey.lowest_bit)
-                survey.lowest_bit = lanes.lowest_bit[lane];
-            survey.exponents += lanes.exponents[lane];
-            survey.filled += lanes.filled[lane];
-            survey.nan |= lanes.nan[lane] != 0;
+            summary.peak = lanes.peak[lane] > summary.peak ? lanes.peak[lane] : summary.peak;
+            if (lanes.lowest_bit[lane] < summary.lowest_bit)
+                summary.lowest_bit = lanes.lowest_bit[lane];
+            summary.exponents += lanes.exponents[lane];
+            summary.filled += lanes.filled[lane];
+            summary.nan |= lanes.nan[lane] != 0;
         }
-        found[i] = fs_ozaki_choose_unit(&survey, mode);
+        found[i] = fs_ozaki_choose_unit(&summary, mode);
         for (size_t lane = i; lane < i + each; lane++) {
             lanes.scales[0][lane] = fs_ozaki_scale(&found[i], 0);
             lanes.scales[1][lane] = fs_ozaki_scale(&found[i], 1);

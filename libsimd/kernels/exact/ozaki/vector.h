@@ -1,4 +1,5 @@
-/* The family's vector kernels, after an int16 microkernel. Each header uses those before it. */
+/* The vector form of the kernels in OZAKI_KERNELS, for fs_ozaki_sse41, fs_ozaki_avx2, fs_ozaki_avx512 and
+ * fs_ozaki_neon. The including file first defines an int16 microkernel. Each header uses those before it. */
 #include "kernels/exact/ozaki/scan.h"
 
 #include "kernels/exact/ozaki/residues.h"
@@ -9,10 +10,10 @@
 #include "kernels/exact/ozaki/products.h"
 
 _Static_assert(sizeof(struct stage) <= FS_OZAKI_SCRATCH, "the stage must fit");
-_Static_assert(sizeof(struct workbench) +
+_Static_assert(sizeof(struct workspace) +
                        FS_OZAKI_WIDEST_BLOCK / FS_OZAKI_SPAN * sizeof(struct span_of_lines) <=
                    FS_OZAKI_SCRATCH,
-               "the workbench must fit");
+               "the workspace must fit");
 
 /* clang-format off */
 #define OZAKI_KERNELS \

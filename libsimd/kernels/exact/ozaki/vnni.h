@@ -1,4 +1,4 @@
-/* int8 with vpdpbusd, which takes one side as unsigned. */
+/* ozaki_products.int8 for fs_ozaki_avxvnni and fs_ozaki_avx512vnni. vpdpbusd takes one side as unsigned. */
 #include "kernels/exact/ozaki/tile.h"
 
 #define product_step x86_dpbusd

@@ -1,3 +1,4 @@
+/* The long accumulator's carries and its rounding: fs_carry, fs_merge, fs_round and fs_round_root. */
 #include "kernels/exact/sums/accumulator.h"
 
 #include "kernels/kernel.h"
@@ -133,9 +134,9 @@ void fs_round(const struct fs_accumulator *sum, enum fs_rounding rounding, void 
     const double high = rounded(sum, rounding == FS_TO_F32);
     write_one(high, rounding, out);
     if (rounding == FS_TO_DOUBLE_DOUBLE) {
-        struct fs_accumulator rest = *sum;
-        fs_accumulate(&rest, -high);
-        ((fs_f64 *)out)[1] = is_finite(&rest) ? rounded(&rest, false) : 0;
+        struct fs_accumulator remainder = *sum;
+        fs_accumulate(&remainder, -high);
+        ((fs_f64 *)out)[1] = is_finite(&remainder) ? rounded(&remainder, false) : 0;
     }
 }
 

@@ -69,7 +69,7 @@ FS_INLINE void fs_accumulate_scaled(struct fs_accumulator *sum, fs_u128 magnitud
         fs_carry(sum);
 }
 
-/* Any other value is its significand, an integer, times 2 to its exponent. */
+/* Any value for which this is false is its significand, an integer, times 2 to its exponent. */
 FS_INLINE bool fs_is_zero_or_not_finite(uint64_t bits) {
     return (bits << 1) - 1 >= (UINT64_C(0x7ff) << 53) - 1;
 }

@@ -1,6 +1,6 @@
-/* A row times a vector in four operations a term: an anchored sum, and a plain sum of its rests. The
- * product of the two norms bounds the terms' magnitudes. Where the error bound leaves the rounding open,
- * the result is made again, exactly. */
+/* A row times a vector in four operations a term: an anchored sum, and a plain sum of its remainders. The
+ * product of the two norms bounds the terms' magnitudes. Where the error bound does not decide the rounding,
+ * the result is computed again, exactly. */
 
 /* The addend keeps the norm above what underflow may have lost. */
 KERNEL double norm_bound(const fs_f64 *x, size_t count) {
@@ -15,7 +15,7 @@ KERNEL double norm_bound(const fs_f64 *x, size_t count) {
         const vd some = vd_load_part(x + i, fs_min(count - i, DOUBLES));
         squares[0] = vd_multiply_add(some, some, squares[0]);
     }
-    return __builtin_sqrt(vd_total(sum_of_chains(squares, (vd){0})) + LEAST_MAGNITUDE);
+    return __builtin_sqrt(vd_total(sum_of_chains(squares, (vd){0})) + MIN_MAGNITUDE);
 }
 
 /* An anchored sum whose lanes have yet to be added up. */
@@ -26,23 +26,23 @@ struct lanes {
 INLINE struct lanes start_lanes(double magnitude, double addend) {
     const vd anchor = anchor_for(vd_splat(magnitude + __builtin_fabs(addend)));
     struct lanes sum = {anchor, anchor, {0}};
-    sum.low = take_leading(&sum.high, (vd){addend});
+    sum.low = add_anchored(&sum.high, (vd){addend});
     return sum;
 }
 
-INLINE void add_product(struct lanes *sum, vd a, vd b) { sum->low += take_leading_product(&sum->high, a, b); }
+INLINE void add_product(struct lanes *sum, vd a, vd b) { sum->low += add_anchored_product(&sum->high, a, b); }
 
 /* Writes the sum of `count` products to `out` and returns true, if its rounding is decided. */
 INLINE bool try_to_round(struct lanes sum, size_t count, enum fs_rounding rounding, void *out) {
     /* The spare terms cover the last vectors, the addend, and the levels that add up the lanes. */
     const vd bound = error_bound(sum.anchor, count / DOUBLES + 10) * (double)DOUBLES;
-    const vd leading = vd_splat(vd_total(sum.high - sum.anchor)), rest = vd_splat(vd_total(sum.low));
-    if (vl_any(is_open(leading, rest, bound, rounding)))
+    const vd leading = vd_splat(vd_total(sum.high - sum.anchor)), remainder = vd_splat(vd_total(sum.low));
+    if (vl_any(needs_fallback(leading, remainder, bound, rounding)))
         return false;
     if (rounding == FS_TO_F32)
-        *(fs_f32 *)out = (float)(leading + rest)[0];
+        *(fs_f32 *)out = (float)(leading + remainder)[0];
     else
-        *(fs_f64 *)out = (leading + rest)[0];
+        *(fs_f64 *)out = (leading + remainder)[0];
     return true;
 }
 
@@ -67,7 +67,7 @@ KERNEL bool try_dot(const fs_f64 *a, const fs_f64 *x, size_t count, double adden
 
 /* ---- Several rows at once ---- */
 
-/* They share the vector's loads, and are as many streams from memory. */
+/* The rows share the vector's loads, and each is a stream from memory. */
 enum { STREAMS = FS_GEMV_STREAMS };
 
 /* Also gives the rows' norms, if `norms` is not NULL. */
@@ -89,8 +89,7 @@ INLINE void stream_rows(const uint8_t *a, size_t stride, const fs_f64 *x, size_t
         add_product(&sums[row], some, vd_load_part(x + i, count - i));
         out[row] = sums[row];
         if (norms)
-            norms[row] =
-                __builtin_sqrt(vd_total(vd_multiply_add(some, some, squares[row])) + LEAST_MAGNITUDE);
+            norms[row] = __builtin_sqrt(vd_total(vd_multiply_add(some, some, squares[row])) + MIN_MAGNITUDE);
     }
 }
 
@@ -109,19 +108,19 @@ INLINE void *result_of(const struct gemv_state *s, size_t row, size_t vector) {
     return s->block.out + (vector * s->g->rows + row) * fs_rounded_bytes(s->g->rounding);
 }
 
-/* So that the matrix is read once, the first vector guesses that the rows' norms are like those before
- * them. It measures them as it goes, and starts again if they are not. */
+/* The anchors need the rows' norms. To read the matrix only once, the first vector assumes that they are like
+ * those of the previous rows. It measures them as it goes, and starts again if they are not. */
 KERNEL void rows_times_vector(struct gemv_state *s, size_t first, size_t vector) {
     const struct fs_gemv *g = s->g;
     const uint8_t *a = s->block.matrix + first * g->stride;
     const fs_f64 *x = s->block.x + vector * g->columns;
     struct lanes sums[STREAMS];
-    for (bool guessing = !vector, again = true; again; guessing = false) {
+    for (bool estimating = !vector, again = true; again; estimating = false) {
         for (size_t row = 0; row < STREAMS; row++)
             sums[row] =
                 start_lanes(s->row_norms[row] * s->vector_norms[vector], addend_of(s, first + row, vector));
         again = false;
-        if (guessing) {
+        if (estimating) {
             double norms[STREAMS];
             stream_rows(a, g->stride, x, g->columns, sums, norms);
             for (size_t row = 0; row < STREAMS; row++) {
@@ -137,7 +136,7 @@ KERNEL void rows_times_vector(struct gemv_state *s, size_t first, size_t vector)
             fs_gemv_result(g, &s->block, first + row, vector, add_exactly);
 }
 
-/* Beyond this the error bound would rarely decide. */
+/* For longer rows the error bound would rarely decide the rounding. */
 enum { LONGEST_ANCHORED_ROW = 1 << 17 };
 
 KERNEL void gemv(FS_KERNEL_PARAMETERS) {

@@ -1,15 +1,16 @@
-/* Adds terms to the long accumulator at the speed of vectors. A block is sifted through anchored sums
- * until nothing is left of it, and only their totals go to the accumulator. Nothing is ever rounded, so
- * cancellation costs nothing. One sifting takes 90 bits, which is all of ordinary data. */
-enum { BLOCK = 512, CHAINS = 4, ROUND = CHAINS * DOUBLES, MOST_SIFTINGS = 4 };
+/* Adds terms to the long accumulator at the speed of vectors. Each pass over a block moves the leading bits
+ * of its terms into anchored sums, until nothing is left, and only those sums' totals go to the accumulator.
+ * Nothing is ever rounded, so cancellation costs nothing. One pass takes 90 bits, which is enough for
+ * ordinary data. */
+enum { BLOCK = 512, CHAINS = 4, ROUND = CHAINS * DOUBLES, MAX_PASSES = 4 };
 
-/* Fetches memory that will be needed while a block in the first-level cache is sifted. */
+/* The next block of the input, which is prefetched during the passes over this one. */
 struct ahead {
     uintptr_t address;
     size_t step; /* for each round */
 };
 
-INLINE void fetch_ahead(struct ahead *ahead) {
+INLINE void prefetch_round(struct ahead *ahead) {
     UNROLLED (line, (ROUND + 7) / 8)
         __builtin_prefetch((const void *)(ahead->address + (size_t)line * FS_LINE));
     ahead->address += ahead->step;
@@ -19,35 +20,35 @@ INLINE vd sum_of_chains(const vd *chains, vd anchor) {
     return ((chains[0] - anchor) + (chains[1] - anchor)) + ((chains[2] - anchor) + (chains[3] - anchor));
 }
 
-INLINE bool can_anchor(double magnitude) { return magnitude >= LEAST_MAGNITUDE && magnitude < 0x1p1000; }
+INLINE bool can_anchor(double magnitude) { return magnitude >= MIN_MAGNITUDE && magnitude < 0x1p1000; }
 
-/* take_leading for both levels. Where adders and multipliers are separate units, subtracting by a
- * multiply-add gives the latter half of the work. */
-INLINE vd take_two_levels(vd *high, vd *low, vd term, vd minus_one) {
+/* add_anchored for two levels. Where adders and multipliers are separate units, subtracting by a multiply-add
+ * gives the multipliers half of the work. */
+INLINE vd add_two_levels(vd *high, vd *low, vd term, vd minus_one) {
     if (!DOUBLES_FUSE)
-        return take_leading(low, take_leading(high, term));
-    const vd next_high = *high + term, rest = vd_multiply_add(next_high - *high, minus_one, term);
-    const vd next_low = *low + rest, step = vd_multiply_add(*low, minus_one, next_low);
+        return add_anchored(low, add_anchored(high, term));
+    const vd next_high = *high + term, remainder = vd_multiply_add(next_high - *high, minus_one, term);
+    const vd next_low = *low + remainder, step = vd_multiply_add(*low, minus_one, next_low);
     *high = next_high, *low = next_low;
-    return vd_multiply_add(step, minus_one, rest);
+    return vd_multiply_add(step, minus_one, remainder);
 }
 
-/* Leaves the rests in place of the values, and returns whether any is not 0. The first level's rests add
+/* Leaves the remainders in place of the values, and returns whether any is not 0. The first level's remainders add
  * up to less than BLOCK 2^-53 of its anchor, which gives the second's. */
-KERNEL bool sift(struct fs_accumulator *sum, double *values, size_t count, double magnitude,
-                 struct ahead ahead) {
+KERNEL bool extract(struct fs_accumulator *sum, double *values, size_t count, double magnitude,
+                    struct ahead ahead) {
     const vd upper = anchor_for(vd_splat(magnitude)), lower = upper * (8 * BLOCK * 0x1p-54);
     vd high[CHAINS], low[CHAINS], left = {0}, minus_one = vd_splat(-1);
     PIN(minus_one);
     UNROLLED (chain, CHAINS)
         high[chain] = upper, low[chain] = lower;
     for (size_t i = 0; i < count; i += ROUND) {
-        fetch_ahead(&ahead);
+        prefetch_round(&ahead);
         UNROLLED (chain, CHAINS) {
             double *at = values + i + chain * DOUBLES;
-            const vd rest = take_two_levels(&high[chain], &low[chain], vd_load(at), minus_one);
-            vd_store(at, rest);
-            left = (vd)((vl)left | (vl)rest);
+            const vd remainder = add_two_levels(&high[chain], &low[chain], vd_load(at), minus_one);
+            vd_store(at, remainder);
+            left = (vd)((vl)left | (vl)remainder);
         }
     }
     fs_accumulate(sum, vd_total(sum_of_chains(high, upper)));
@@ -58,12 +59,12 @@ KERNEL bool sift(struct fs_accumulator *sum, double *values, size_t count, doubl
 /* `count` is whole rounds, and `magnitude` can be anchored. */
 KERNEL void add_values(struct fs_accumulator *sum, double *values, size_t count, double magnitude,
                        struct ahead ahead) {
-    for (int siftings = 1; sift(sum, values, count, magnitude, ahead); siftings++) {
+    for (int passes = 1; extract(sum, values, count, magnitude, ahead); passes++) {
         vd sizes = {0};
         for (size_t i = 0; i < count; i += DOUBLES)
             sizes += vd_abs(vd_load(values + i));
         magnitude = vd_total(sizes);
-        if (siftings == MOST_SIFTINGS || !can_anchor(magnitude)) {
+        if (passes == MAX_PASSES || !can_anchor(magnitude)) {
             fs_accumulate_terms(sum, (struct fs_terms){(const uint8_t *)values, NULL, count, false});
             return;
         }

@@ -1,3 +1,4 @@
+/* fs_sums_scalar: the reference for the exact_* and kahan_* kernels. */
 #include "kernels/exact/sums/sparse.h"
 #include "kernels/exact/sums/stencil.h"
 

@@ -1,3 +1,4 @@
+/* The scalar parts of exact_spmm: fs_sparse_items, fs_sparse_result and fs_sparse_reference. */
 #include "kernels/exact/sums/sparse.h"
 
 void fs_sparse_items(const struct fs_args *args, size_t first, size_t last, fs_sparse_rows *rows) {

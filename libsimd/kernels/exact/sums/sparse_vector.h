@@ -28,8 +28,9 @@ INLINE struct factors fetch_stored(const void *source, size_t k, int vector) {
     return (struct factors){vd_splat(row->values[k]), vd_load(under(row, k) + vector * DOUBLES)};
 }
 
-/* The arithmetic is too long for the CPU to reach the next rows' loads by itself. So the rows of x under
- * later stored values are fetched, unless they follow those of an earlier row, as a band's do. */
+/* A row's arithmetic is too long for the CPU to run ahead to the next rows' loads. So the rows of x that
+ * later stored values need are prefetched, unless they follow those of an earlier row, as in a banded
+ * matrix. */
 INLINE void fetch_scattered(const struct fs_sparse *s, size_t first_row, size_t end_row) {
     enum { AHEAD = 64, NEAR = 256 };
     const size_t first = fs_sparse_index(s->wide, s->starts, first_row),
@@ -114,7 +115,7 @@ INLINE void gather(bool wide, bool one_vector, const struct fs_sparse *s, const 
 }
 
 KERNEL void rows_times_few(const struct fs_sparse *shared, size_t first, size_t last) {
-    const struct fs_sparse s = *shared; /* which no store can change */
+    const struct fs_sparse s = *shared; /* a local copy, which stores cannot alias */
     struct factors terms[LONG_ROW * SPARSE_VECTORS];
     size_t row = first, vector = 0;
     for (size_t result = first * s.vectors; result < last * s.vectors; result += SPARSE_TILE) {
@@ -126,7 +127,7 @@ KERNEL void rows_times_few(const struct fs_sparse *shared, size_t first, size_t 
         for (size_t lane = 0; lane < SPARSE_TILE; lane++) {
             const size_t which = fs_min(row, last - 1), start = fs_sparse_index(s.wide, s.starts, which);
             size_t length = fs_sparse_index(s.wide, s.starts, which + 1) - start;
-            /* The last rows leave no room to read on. */
+            /* Reading past the end of a row is not safe for the last rows. */
             const bool fits = length <= LONG_ROW && start + LONG_ROW <= s.stored;
             alone |= (uint32_t)(!fits && length && lane < count) << lane;
             length = fits ? length : 0;

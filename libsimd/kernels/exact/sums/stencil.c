@@ -1,8 +1,9 @@
+/* The scalar parts of exact_stencil and exact_convolve: boundaries, taps, and fs_stencil_reference. */
 #include "kernels/exact/sums/stencil.h"
 
 #define OUTSIDE SIZE_MAX
 
-/* The place along an axis that stands for `index - before`. */
+/* The index along an axis from which `index - before` takes its value, after the boundary rule. */
 FS_INLINE size_t source(const struct fs_stencil *s, int axis, size_t index) {
     const size_t size = s->grid[axis], before = s->before[axis];
     if (index - before < size)
@@ -17,13 +18,14 @@ FS_INLINE size_t source(const struct fs_stencil *s, int axis, size_t index) {
     return phase < size ? phase : period - phase - (s->boundary == FS_REFLECT);
 }
 
-/* A line of the grid, or NULL for one beyond it, and what stands for values beyond it. */
+/* A line of the grid, or NULL if it lies outside; and the fill for values outside. */
 struct line {
     const fs_f64 *values;
     double fill;
 };
 
-/* Lines of weights are numbered through the channels. Lowering keeps their count within 32 bits. */
+/* The lines of weights of all channels are numbered consecutively. Lowering keeps their count within 32
+ * bits. */
 static struct line line_under(const struct fs_stencil *s, const struct fs_segment *segment, uint32_t number) {
     const uint32_t plane = number / (uint32_t)s->weights[1], channel = plane / (uint32_t)s->weights[0];
     const size_t z = source(s, 0, segment->at[0] + plane % (uint32_t)s->weights[0]),

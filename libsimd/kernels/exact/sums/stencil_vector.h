@@ -23,12 +23,13 @@ KERNEL void stencil(FS_KERNEL_PARAMETERS) {
             tap_count = fs_list_taps(s, &segment, taps);
         listed = segment.weights;
         fs_copy_lines(s, &segment, taps, tap_count, copies);
-        for (size_t i = 0; i < segment.count; i += MOST_VECTORS * DOUBLES) {
+        for (size_t i = 0; i < segment.count; i += MAX_VECTORS * DOUBLES) {
             const struct stencil_tile tile = {taps, copies + i};
-            uint32_t open = round_tile(MOST_VECTORS, fetch_tap, &tile, tap_count, s->rounding,
-                                       segment.out + i * fs_rounded_bytes(s->rounding), segment.count - i);
-            for (; open; open &= open - 1)
-                fs_stencil_result(s, &segment, i + (size_t)__builtin_ctz(open));
+            uint32_t undecided =
+                round_tile(MAX_VECTORS, fetch_tap, &tile, tap_count, s->rounding,
+                           segment.out + i * fs_rounded_bytes(s->rounding), segment.count - i);
+            for (; undecided; undecided &= undecided - 1)
+                fs_stencil_result(s, &segment, i + (size_t)__builtin_ctz(undecided));
         }
     }
 }

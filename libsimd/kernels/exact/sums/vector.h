@@ -1,4 +1,6 @@
-/* The family's vector kernels. Each header uses those before it. */
+/* The vector form of the kernels in SUMS_KERNELS. The build makes the tables fs_sums_sse41, fs_sums_avx2,
+ * fs_sums_avx512 and fs_sums_neon from it. Each header below uses those before it. */
+#include "kernels/exact/doubles.h"
 #include "kernels/exact/sums/sparse.h"
 #include "kernels/exact/sums/stencil.h"
 

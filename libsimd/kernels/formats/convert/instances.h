@@ -1,5 +1,5 @@
-/* Specializes the including file's dequantize, embed and quantize for each format. The formats that
- * are not listed here are quantized by the family "encode". */
+/* Specializes the including file's dequantize, embed and quantize for each format, as dequantize_q4_0,
+ * embed_q4_0, quantize_q4_0 and so on. The family "encode" quantizes the formats that are not listed here. */
 #define ROUNDED_FORMATS(X) X(f32, ) X(f16, ) X(bf16, ) X(q8_0, ) X(q4_0, )
 
 #define DEFINE_CONVERSION(name, id)                                                                          \

@@ -1,4 +1,5 @@
-/* Between float32 rows and weight formats: quantize and dequantize stored rows, embed packed ones. */
+/* fs_convert_scalar: the reference for quantize.* and dequantize.*, on rows as GGUF stores them, and for
+ * embed.*, which reads a packed matrix. */
 #include "kernels/formats/convert/round_scalar.h"
 #include "kernels/formats/stored.h"
 

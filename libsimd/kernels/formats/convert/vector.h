@@ -1,3 +1,5 @@
+/* The vector form of dequantize.*, embed.* and quantize.*. The build makes the tables fs_convert_sse41,
+ * fs_convert_avx2, fs_convert_avx512 and fs_convert_neon from it. */
 #include "kernels/formats/stored.h"
 #include "kernels/vector_math.h"
 

@@ -1,4 +1,4 @@
-/* Quantizes float32 rows to the integer formats that the family "convert" does not write. */
+/* fs_encode_scalar: quantize.* for the integer formats that the family "convert" does not write. */
 #include "kernels/formats/encode/search.h"
 #include "kernels/formats/encode/store.h"
 
@@ -7,8 +7,8 @@
     X(q4_1) X(q5_0) X(q5_1) X(mxfp4) X(iq4_nl) X(iq4_xs) X(q2_k) X(q3_k) X(q4_k) X(q5_k) X(q6_k)
 /* clang-format on */
 
-/* NaN or infinity must not pass for a weight, so the block gets a NaN scale. GGUF decodes MX's NaN as
- * 2^127, which the largest value takes to infinity. */
+/* A block with NaN or infinity must not decode to ordinary weights, so it gets a NaN scale. GGUF decodes MX's
+ * NaN as 2^127, which the largest code then takes to infinity. */
 FS_INLINE void poison(const struct fs_format *f, struct fs_block *block) {
     *block = (struct fs_block){.scale = f->power_scale ? 0xff : 0x7e00};
     memset(block->codes, last_code(f), f->block);

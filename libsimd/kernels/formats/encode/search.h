@@ -11,7 +11,7 @@
 
 #include "kernels/formats/encode/round.h"
 
-enum { TRIALS = 4, MOST_SUBS = 16, LARGEST_SUB = 32, CELLS = 512 };
+enum { TRIALS = 4, MAX_SUBS = 16, LARGEST_SUB = 32, CELLS = 512 };
 typedef float trials __attribute__((vector_size(TRIALS * sizeof(float))));
 typedef int32_t trial_ints __attribute__((vector_size(TRIALS * sizeof(int32_t))));
 
@@ -62,7 +62,7 @@ struct sub {
     float sum_w, sum_wx;
 };
 
-/* Plain least squares clips outliers freely, so large numbers count a little more. */
+/* Unweighted least squares would clip outliers freely, so large numbers get a little more weight. */
 FS_INLINE void weigh(const struct fs_format *f, const fs_f32 *x, struct sub *sub) {
     const float limit = 0x1p28f; /* no format reaches further, and no sum below overflows */
     float squares = 0;
@@ -121,7 +121,7 @@ FS_INLINE struct grids least_squares(const struct fs_format *f, const struct sub
     return (struct grids){either(usable, step, through_zero.step), either(usable, base, through_zero.base)};
 }
 
-/* The first of the least. NaN, from a trial whose values are all 0, never wins. */
+/* The first trial with the least error. NaN, from a trial whose values are all 0, never wins. */
 FS_INLINE int best_trial(trials errors) {
     int best = 0;
     for (int i = 1; i < TRIALS; i++)
@@ -133,7 +133,8 @@ struct fit {
     float step, base;
 };
 
-/* Eight values leave few different ways to round a sub-block. */
+/* The rounds of trials. A format with only eight values has few ways to round a sub-block, and needs
+ * fewer. */
 FS_INLINE int rounds_of(const struct fs_format *f) { return !f->minimum && last_code(f) < 8 ? 2 : 4; }
 
 /* The trials put the extremes a little inside or outside the ends of the grid. */
@@ -228,8 +229,8 @@ FS_INLINE void choose_codes(const struct fs_format *f, const struct cells *cells
 
 FS_INLINE void search(const struct fs_format *f, const struct cells *cells, const fs_f32 *x,
                       struct fs_block *block) {
-    struct sub subs[MOST_SUBS];
-    struct fit fits[MOST_SUBS];
+    struct sub subs[MAX_SUBS];
+    struct fit fits[MAX_SUBS];
     for (size_t i = 0; i < fs_subs(f); i++) {
         weigh(f, x + i * fs_sub_size(f), &subs[i]);
         fits[i] = fit_sub(f, cells, &subs[i]);

@@ -3,13 +3,13 @@
  *
  * scale = largest magnitude / 127, and code = x * (127 / largest magnitude), to nearest even.
  * A block with NaN or infinity has a NaN scale and zero codes. One whose largest magnitude is under
- * FS_FAINTEST, where that quotient could overflow, is all zero. */
+ * FS_MIN_PEAK, where that quotient could overflow, is all zero. */
 #ifndef FS_KERNELS_ACTIVATIONS_H
 #define FS_KERNELS_ACTIVATIONS_H
 
 #include "kernels/kernel.h"
 
-#define FS_FAINTEST 0x1p-120f
+#define FS_MIN_PEAK 0x1p-120f
 
 /* -offset times a sub-block's sum of codes. `halves` splits it as pmaddubsw does, modulo 2^16: the
  * first two and the last two of every four codes. */

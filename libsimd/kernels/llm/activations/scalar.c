@@ -1,9 +1,10 @@
+/* fs_activations_scalar: the reference for quantize.a32 and quantize.a256. */
 #include "kernels/llm/activations/activations.h"
 #include "kernels/scalar_math.h"
 
 static float quantize_block(const fs_f32 *x, size_t count, int8_t *codes) {
     float most = largest_magnitude(x, count);
-    if (!(most >= FS_FAINTEST)) {
+    if (!(most >= FS_MIN_PEAK)) {
         memset(codes, 0, count);
         return most == most ? 0 : most;
     }

@@ -1,3 +1,5 @@
+/* The vector form of quantize.a32 and quantize.a256. The build makes the tables fs_activations_sse41,
+ * fs_activations_avx2, fs_activations_avx512 and fs_activations_neon from it. */
 #include "kernels/llm/activations/activations.h"
 #include "kernels/vector_math.h"
 
@@ -5,7 +7,7 @@
 INLINE float choose_scale(const fs_f32 *x, size_t count, float *scale) {
     int32_t bits = largest_magnitude_bits(x, count);
     float most = ((vf)vi_splat(bits))[0];
-    if (__builtin_expect(bits >= INFINITY_BITS || most < FS_FAINTEST, 0)) {
+    if (__builtin_expect(bits >= INFINITY_BITS || most < FS_MIN_PEAK, 0)) {
         *scale = bits >= INFINITY_BITS ? __builtin_nanf("") : 0;
         return 0;
     }

@@ -1,3 +1,4 @@
+/* fs_moe_scalar: the reference for route and combine. */
 #include "kernels/llm/moe/moe.h"
 #include "kernels/scalar_math.h"
 

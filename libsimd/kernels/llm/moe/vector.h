@@ -1,3 +1,5 @@
+/* The vector form of route and combine. The build makes the tables fs_moe_sse41, fs_moe_avx2, fs_moe_avx512
+ * and fs_moe_neon from it. */
 #include "kernels/llm/moe/moe.h"
 #include "kernels/vector_math.h"
 

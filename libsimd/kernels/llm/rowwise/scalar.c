@@ -1,4 +1,5 @@
-/* Operations that turn one row into one row. `out` may be an input. */
+/* fs_rowwise_scalar: the reference for the kernels that turn rows into a row, which the table at the end
+ * lists. `out` may be an input. */
 #include "base/elementary.h"
 #include "kernels/cap_scalar.h"
 

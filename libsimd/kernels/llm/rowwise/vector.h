@@ -1,3 +1,5 @@
+/* The vector form of the kernels in ROWWISE_KERNELS, at the end. The build makes the tables fs_rowwise_sse41,
+ * fs_rowwise_avx2, fs_rowwise_avx512 and fs_rowwise_neon from it. */
 #include "kernels/vector_math.h"
 
 #include "kernels/cap_vector.h"
@@ -95,7 +97,7 @@ INLINE void gate(bool tanh_form, const struct fs_args *args, size_t first, size_
 KERNEL void silu_gate(FS_KERNEL_PARAMETERS) { gate(false, args, first, last); }
 KERNEL void gelu_gate(FS_KERNEL_PARAMETERS) { gate(true, args, first, last); }
 
-/* What a partial rotation leaves of each head. */
+/* Copies the elements of each head that a partial rotation does not touch. */
 INLINE void copy_unrotated(const struct fs_args *args, const fs_f32 *x, fs_f32 *y) {
     const size_t rest = args->head_size - args->width;
     for (size_t at = args->width; x != y && at < args->heads * args->head_size; at += args->head_size)

@@ -1,4 +1,4 @@
-/* Draws an index from a row of probabilities. Sums are in double and in a fixed order. */
+/* fs_sample: draws an index from a row of probabilities. Sums are in double and in a fixed order. */
 #include "kernels/llm/sampling/sample.h"
 
 #include "base/random.h"
@@ -87,7 +87,8 @@ static int32_t sample(const fs_f32 *p, size_t width, const fatsimd_sampling *set
     if (settings->top_p > 0 && settings->top_p < 1) {
         double mass = mass_of(entries, count);
         if (!top_k) {
-            /* All that lie under this bound together weigh less than what top_p drops. */
+            /* The probabilities below this bound add up to less than what top_p drops, so none of them is
+             * kept. */
             count = keep_at_least(entries, count, (float)(mass * (1 - settings->top_p) / (double)count / 2));
             sort_greatest(entries, count, count);
         }

@@ -1,4 +1,4 @@
-/* From logits to probabilities, and to a choice. */
+/* fs_sampling_scalar: the reference for softmax, logsumexp and argmax. sample.c has sample. */
 #include "base/elementary.h"
 #include "kernels/llm/sampling/sample.h"
 #include "kernels/scalar_math.h"

@@ -1,3 +1,5 @@
+/* The vector form of softmax, logsumexp and argmax. The build makes the tables fs_sampling_sse41,
+ * fs_sampling_avx2, fs_sampling_avx512 and fs_sampling_neon from it. */
 #include "base/elementary.h"
 #include "kernels/vector_math.h"
 

@@ -14,7 +14,6 @@ from fatsimd.devtools.bench.product_stages import product_stage
 from fatsimd.devtools.bench.report import Record, spread
 from fatsimd.devtools.bench.settings import Settings
 from fatsimd.devtools.bench.workloads import WIDTH, Target, Workload
-from fatsimd.tuning.settings import BY_REQUEST
 
 _ROWS = 4096
 
@@ -62,8 +61,9 @@ def _workloads(target: Target, streamed: list[_native.Matrix]) -> list[Workload]
     if target.op == "matmul":
         rows, tokens = (64, 16) if slow else (WIDTH, 384)
         prefill = workloads.product(target, [workloads.filled_matrix(target.format, rows)], tokens)
-        # A request for such a set gets another kernel when there is one row.
-        return [prefill] if target.isa in BY_REQUEST else [workloads.product(target, streamed, 1), prefill]
+        if target.isa in _native.constants().by_request:  # such a set is never used for one row
+            return [prefill]
+        return [workloads.product(target, streamed, 1), prefill]
     if target.op == "attention":
         return [workloads.attention(target, tokens) for tokens in (1, 4 if slow else 64)]
     if target.op.startswith("dsp_"):
@@ -72,7 +72,7 @@ def _workloads(target: Target, streamed: list[_native.Matrix]) -> list[Workload]
         return [audio_kernel(target)]
     if target.op.startswith("ozaki_"):
         return [product_stage(target)]
-    return [workloads.AUXILIARY[target.op](target)] if target.op in workloads.AUXILIARY else []
+    return [workload] if (workload := workloads.auxiliary(target)) else []
 
 
 def sample_rates(kernel: str, workload: Workload, repetitions: int, seconds: float) -> list[float]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from fatsimd import _native
+from fatsimd._errors import ArgumentError
+from fatsimd.core.machine import formats
 from fatsimd.core.planner import WORD, Operation, Storage, Value, constant, make_plan
 from fatsimd.core.synthetic import stored_row
 
@@ -17,7 +19,7 @@ _EXPERTS, _CHOSEN = 128, 8
 
 
 class Timed(Protocol):
-    """What is used of a run."""
+    """The part of a run that the benchmark uses."""
 
     def reset(self, timed: bool) -> None: ...
     def execute(self, rows: int) -> None: ...
@@ -82,7 +84,7 @@ def product(target: Target, matrices: Sequence[_native.Matrix], tokens: int) -> 
     runs = [_start(target, "matmul", tokens, y, x, matrix=matrix) for matrix in matrices]
     if tokens == 1:
         return Workload("decode", runs, 1, matrices[0].nbytes, "memory", f"{len(runs)} of {rows} x {columns}")
-    limit = "float32" if _native.row_bytes(matrices[0].format, 256) >= 512 else "int8"
+    limit = "float32" if formats()[matrices[0].format].block == 1 else "int8"
     return Workload("prefill", runs, tokens, tokens * rows * columns, limit, f"{tokens} x {rows} x {columns}")
 
 
@@ -132,12 +134,9 @@ def _row() -> Value:
     return _floats(_ROWS, WIDTH)
 
 
-def _two_rows(target: Target) -> Workload:
-    return _rowwise(target, WORD * WIDTH, _row(), _row(), value=1e-5)
-
-
-def _one_row(target: Target) -> Workload:
-    return _rowwise(target, WORD * WIDTH, _row(), value=30.0)
+def _elementwise(target: Target) -> Workload:
+    inputs = (_row() for _ in range(_native.constants().inputs[target.op]))
+    return _rowwise(target, WORD * WIDTH, *inputs, value=1.0)
 
 
 def _combine(target: Target) -> Workload:
@@ -170,7 +169,7 @@ def _embed(target: Target) -> Workload:
 
 
 def _sample(target: Target) -> Workload:
-    unfiltered = _blank(_ROWS, 32)  # a fatsimd_sampling
+    unfiltered = _blank(_ROWS, _native.constants().sampling_bytes)
     return _rowwise(target, WORD, _floats(_ROWS, WIDTH, 0, 2 / WIDTH), unfiltered)
 
 
@@ -191,8 +190,8 @@ def _stored(target: Target) -> Workload:
 
 
 def _join(target: Target) -> Workload:
-    """Only attention that is split between threads has chunks to join. Their number is the library's
-    affair, so only the output is counted."""
+    """Only attention that is split between threads has chunks to join. The library decides their
+    number, so only the output is counted."""
     split = attention(target._replace(format="f16", threads=2 * _KV_HEADS), 1)
     return _auxiliary(split.runs[0], WORD * _HEADS * _HEAD_SIZE, rows=1)
 
@@ -216,7 +215,7 @@ def _reduction(target: Target) -> Workload:
 
 
 def _exact_join(target: Target) -> Workload:
-    """Only the terms are counted, as the size of a part's sum is the library's affair."""
+    """Only the terms are counted, since the size of a part's sum is internal to the library."""
     return _problem(target._replace(op="exact_sum"), 8, _doubles(WIDTH), shape=(WIDTH,), tile=WIDTH // 8)
 
 
@@ -239,8 +238,8 @@ def _elimination(target: Target) -> Workload:
     return _problem(target._replace(op="lu_factor"), 8 * (n * n + n), _doubles(n * n), shape=(n,))
 
 
-AUXILIARY: dict[str, Callable[[Target], Workload]] = {
-    "add": _two_rows,
+# An operation whose output and inputs are all rows of `width` floats needs no row here.
+_AUXILIARY: dict[str, Callable[[Target], Workload]] = {
     "angles": _rope,
     "argmax": lambda target: _rowwise(target, WORD, _row()),
     "combine": _combine,
@@ -257,18 +256,14 @@ AUXILIARY: dict[str, Callable[[Target], Workload]] = {
     "exact_stencil": _stencil,
     "exact_sum": _reduction,
     "gather": lambda target: _rowwise(target, WORD * WIDTH, _row(), _indices(range(_ROWS)[::-1])),
-    "gelu": _one_row,
-    "gelu_gate": _two_rows,
     "join": _join,
     "kahan_dot": _reduction,
     "kahan_sum": _reduction,
-    "layernorm": lambda target: _rowwise(target, WORD * WIDTH, _row(), _row(), _row(), value=1e-5),
     "logsumexp": lambda target: _rowwise(target, WORD, _row()),
     "lu_factor": _elimination,
     "lu_solve": _elimination,
     "lu_update": _elimination,
     "quantize": _quantize,
-    "rmsnorm": _two_rows,
     "rmsnorm_heads": lambda target: _rowwise(
         target, WORD * WIDTH, _row(), _row(), heads=_HEADS, head_size=_HEAD_SIZE, value=1e-5
     ),
@@ -276,10 +271,16 @@ AUXILIARY: dict[str, Callable[[Target], Workload]] = {
     "rope_pairs": _rope,
     "route": _route,
     "sample": _sample,
-    "scale": _one_row,
-    "silu_gate": _two_rows,
-    "soft_cap": _one_row,
     "softmax": lambda target: _rowwise(target, WORD * WIDTH, _row()),
     "store": _stored,
     "wide_fft": lambda target: _problem(target, 16 * 1024, _doubles(2 * 1024), shape=(1024,)),
 }
+
+
+def auxiliary(target: Target) -> Workload | None:
+    if target.op in _AUXILIARY:
+        return _AUXILIARY[target.op](target)
+    try:
+        return _elementwise(target)
+    except (KeyError, ArgumentError):  # a new operation of another shape, which needs a row above
+        return None

@@ -55,16 +55,17 @@ def _compilers() -> Iterator[list[str]]:
 
 def _source(bodies: Sequence[tuple[Target, str]]) -> str:
     export = "__declspec(dllexport)" if sys.platform == "win32" else '__attribute__((visibility("default")))'
-    parts = [c_source.PREAMBLE, c_source.header("dsp.h")]
-    parts.append("#include <immintrin.h>" if any(target.features for target, _ in bodies) else "")
+    intrinsics = "#include <immintrin.h>" if any(target.features for target, _ in bodies) else ""
+    sections = []
     for target in dict.fromkeys(target for target, _ in bodies):
         functions = [
             f"{export} TARGET void loop{number}({_PARAMETERS}) {{\n{body}\n}}"
             for number, (own, body) in enumerate(bodies)
             if own == target
         ]
-        parts.append(c_source.section(target, "\n".join(functions)))
-    return "\n".join(parts)
+        sections.append(c_source.section(target, "\n".join(functions)))
+    common = c_source.PREAMBLE + c_source.library_file("dsp.h")
+    return "\n".join([common, intrinsics, c_source.with_suffixes("".join(sections)), ""])
 
 
 def _compile(source: str, library: Path) -> None:

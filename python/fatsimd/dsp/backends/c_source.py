@@ -1,13 +1,12 @@
 """Writes a schedule's fused loops as C functions, which take what the library's kernels take."""
 
 import functools
-import re
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
 from fatsimd.dsp import ir
-from fatsimd.dsp.backends.steps import Step
+from fatsimd.dsp.backends.steps import KERNELS, Step
 from fatsimd.dsp.ir import GROUP
 from fatsimd.dsp.passes import templates
 from fatsimd.dsp.passes.branches import exclusive
@@ -28,10 +27,6 @@ class Target(NamedTuple):
 SCALAR, BASELINE = Target("scalar", 1), Target("baseline", 4)
 SSE41, AVX2 = Target("sse41", 4, "sse4.1"), Target("avx2", 8, "avx2")
 AVX512 = Target("avx512", 16, "avx2,avx512f,avx512bw,avx512dq,avx512vl")
-
-# Functions, types and enumerators. The copies of a body of C differ by a suffix on these.
-_DECLARED = re.compile(r"^(?:INLINE|KERNEL) \w+ \*?(\w+)\(|^typedef \w+ (\w+) |^} (\w+);", re.MULTILINE)
-_ENUMS = re.compile(r"^enum {(.*?)}", re.MULTILINE | re.DOTALL)
 
 PREAMBLE = """\
 #if defined(__FAST_MATH__)
@@ -73,33 +68,33 @@ _EXPRESSIONS = {
 
 
 @functools.cache
-def header(name: str) -> str:
-    """One of the library's audio headers, without its includes of the others. A wheel has them beside
-    vocabulary.h; a checkout, in the library's tree."""
+def library_file(name: str) -> str:
+    """A file of libsimd/kernels/audio. A wheel has them beside vocabulary.h."""
     path = resources.files("fatsimd.dsp.backends") / name
     if not path.is_file():
         path = Path(__file__).resolve().parents[4] / "libsimd/kernels/audio" / name
-    return re.sub(r'#include ".*\n', "", path.read_text("utf-8"))
+    return path.read_text("utf-8")
 
 
-def renamed(text: str, target: Target, declarations: str = "") -> str:
-    """With the target's suffix on every name that the vocabulary or `declarations` define."""
-    source = header("vocabulary.h") + declarations
-    names = {"".join(groups) for groups in _DECLARED.findall(source)}
-    names |= {enumerator.split()[0] for body in _ENUMS.findall(source) for enumerator in body.split(",")}
-    return re.sub(rf"(?<![\w#])({'|'.join(sorted(names))})\b", rf"\1_{target.name}", text)
+def with_suffixes(sections: str) -> str:
+    """Lets sections define the same names: within each, a macro adds the target's name to them."""
+    lines = (line for line in library_file("names.txt").splitlines() if not line.startswith("#"))
+    names = [*" ".join(lines).split(), *(f"dsp_{kernel}" for kernel in KERNELS)]
+    defines = "".join(f"#define {name} FOR_TARGET({name})\n" for name in names)
+    return defines + sections + "".join(f"\n#undef {name}" for name in names)
 
 
 def section(target: Target, body: str) -> str:
     """The vocabulary for a target, and then `body`, in which the target's macros hold."""
     macros = {
+        "FOR_TARGET(name)": f"name##_{target.name}",
         "LANES": target.lanes,
         "TARGET": f'__attribute__((target("{target.features}")))' if target.features else "",
         "NATIVE": int(bool(target.features)),
         "MM(name)": f"_mm{32 * target.lanes if target.lanes > 4 else ''}_##name",
     }
     lines = [f"#define {name} {value}" for name, value in macros.items()]
-    lines += [renamed(header("vocabulary.h"), target), body]
+    lines += [library_file("vocabulary.h"), body]
     return "\n".join([*lines, *(f"#undef {name.partition('(')[0]}" for name in macros), ""])
 
 
@@ -186,10 +181,10 @@ def loop_body(schedule: Schedule, step: Step, target: Target) -> tuple[Target, s
             before.append(
                 f"const float *p{port} = call->ports[{port}].data{' + lane' * (node.lanes == width)};"
             )
-            still = not in_control and (source.op == "param" or node.attr in schedule.control)
-            if still and not any("mask" in line for line in before):
+            control = not in_control and (source.op == "param" or node.attr in schedule.control)
+            if control and not any("mask" in line for line in before):
                 before.append(f"const size_t mask = call->ports[{port}].mask;")
-            i = "0" if source.op == "const" else "(i & mask)" if still else "i"
+            i = "0" if source.op == "const" else "(i & mask)" if control else "i"
             value = (
                 load(f"p{port} + {i} + {{at}}")
                 if node.lanes == width
@@ -247,4 +242,4 @@ def loop_body(schedule: Schedule, step: Step, target: Target) -> tuple[Target, s
         *(" " * 8 + line for line in after),
         "    }",
     ]
-    return target, renamed("\n".join(lines), target)
+    return target, "\n".join(lines)

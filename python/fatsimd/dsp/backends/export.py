@@ -10,7 +10,7 @@ import numpy as np
 
 from fatsimd._errors import ArgumentError
 from fatsimd.dsp.backends import c_source
-from fatsimd.dsp.backends.c_source import AVX2, AVX512, BASELINE, Target, header
+from fatsimd.dsp.backends.c_source import AVX2, AVX512, BASELINE, Target, library_file
 from fatsimd.dsp.backends.image import Image
 from fatsimd.dsp.ir import Graph
 from fatsimd.dsp.passes.loops import Schedule
@@ -24,11 +24,7 @@ def _version(schedule: Schedule, image: Image, target: Target) -> str:
     steps = [step for task in image.steps for step in task]
     loops = {step: c_source.loop_body(schedule, step, target) for step in steps if step.kernel == "compiled"}
     names = {body: f"loop{number}_{target.name}" for number, body in enumerate(dict.fromkeys(loops.values()))}
-    library = "\n".join(map(header, _BODIES))
-    kernels = c_source.renamed(
-        library.replace("dsp_##name(", f"dsp_##name##_{target.name}("), target, library
-    )
-    kernels += "".join(f"#undef {macro}\n" for macro in re.findall(r"#define (\w+)", library))
+    kernels = "\n".join(map(library_file, _BODIES))
     parts = []
     for own in dict.fromkeys([target, target.narrow]):
         functions = [
@@ -65,7 +61,8 @@ def export(graph: Graph, schedule: Schedule, image: Image, name: str) -> tuple[s
             raise ArgumentError(f"the parameter {key} cannot be named in C; give it an ASCII name")
         enumerators.append(f"    {name.upper()}_PARAM_{key} = {image.first_lanes[key]},")
         listing.append(f" /* {len(each.default)} lane(s), from {each.low:g} to {each.high:g} */\n")
-    _, _, _, memory, _, places, steps = image.words[:7].tolist()
+    memory, places, steps = image.header.memory, image.header.places, image.header.steps
+    baseline, avx2, avx512 = (_version(schedule, image, target) for target in (BASELINE, AVX2, AVX512))
     fields = {
         "name": name,
         "NAME": name.upper(),
@@ -79,9 +76,8 @@ def export(graph: Graph, schedule: Schedule, image: Image, name: str) -> tuple[s
         "memory": memory,
         "places": places,
         "steps": steps,
-        "common": c_source.PREAMBLE + header("dsp.h") + header("walk.h"),
-        "baseline": _version(schedule, image, BASELINE),
-        "x86": "\n".join(_version(schedule, image, target) for target in (AVX2, AVX512)),
+        "common": c_source.PREAMBLE + library_file("dsp.h") + library_file("executor.h"),
+        "versions": c_source.with_suffixes(f"{baseline}\n\n#ifdef FS_VERSIONS\n{avx2}\n{avx512}\n#endif"),
         "image": _rows(image.words.tolist()),
         "constants": _rows(map(_literal, image.constants.tolist())),
         "bounds": _rows(

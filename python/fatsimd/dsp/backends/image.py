@@ -1,4 +1,4 @@
-"""Places every value in one aligned pool, and writes the image that libsimd/kernels/audio/walk.h reads."""
+"""Gives every value its place in memory, and writes the image that libsimd/kernels/audio/executor.h reads."""
 
 import itertools
 from collections import defaultdict
@@ -9,19 +9,36 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fatsimd._native import audio_constants, constants
 from fatsimd.dsp import ir
-from fatsimd.dsp.backends.steps import KERNELS, Port, Special, Step, make_steps
+from fatsimd.dsp.backends.steps import KERNELS, Port, SpecialPort, Step, make_steps
 from fatsimd.dsp.ir import GROUP, RECURRENCES, TICK, Floats, ProgramError
 from fatsimd.dsp.passes.loops import Schedule, states_in
 
-VERSION = 1
-SLACK = 16  # frames
-SHARED_SPAN = 2048  # frames between two meetings of the threads
-_LINE = 16  # floats
-# Bytes between what two tasks write, in the pool and among the ports. A core's prefetcher runs on to the
+_LIBRARY = audio_constants()
+SHARED_SPAN = 2048  # frames between two barriers of the threads
+_LINE = constants().cache_line // 4  # floats
+# Bytes between what two tasks write, in the arena and among the ports. A core's prefetcher runs on to the
 # end of a page, and would take lines from the other core at every tile.
-_APART = 4096
-_CONSTANT, _CELL, _TILE, _SPAN, _CONTROL, _RING, _INPUT, _OUTPUT = range(8)
+_TASK_GAP = 4096
+_CONSTANT, _CELL, _TILE, _SPAN, _CONTROL, _RING, _INPUT, _OUTPUT = map(
+    _LIBRARY.spaces.index, ("constant", "cell", "tile", "span", "control", "ring", "input", "output")
+)
+
+
+class Header(NamedTuple):
+    """struct fs_dsp_header."""
+
+    version: int
+    inputs: int
+    outputs: int
+    memory: int
+    span: int
+    places: int
+    steps: int
+    tasks: int
+    parameters: int
+    words: int
 
 
 class Place(NamedTuple):
@@ -34,17 +51,18 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class Image:
+    header: Header
     words: NDArray[np.int32]
     constants: Floats
     steps: list[list[Step]]  # of each task
     first_lanes: Mapping[str, int]  # of each parameter, among those of all
     sizes: Mapping[str, int]  # bytes, by what they hold
     tile_bytes: list[int]  # of each task
-    states: NDArray[np.int32]  # all that outlasts a block, in the order of the nodes: fatsimd_stream_adopt's
+    states: NDArray[np.int32]  # for fatsimd_stream_adopt: what outlasts a block, in the nodes' order
 
 
 @dataclass
-class _Pool:
+class _Arena:
     used: int = 0
     sizes: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
 
@@ -59,7 +77,7 @@ class _Pool:
         return self.used - floats
 
     def buffer(self, purpose: str, frames: int, width: int) -> int:
-        return self.take(purpose, (frames + SLACK) * width + GROUP)
+        return self.take(purpose, (frames + _LIBRARY.slack) * width + GROUP)
 
 
 def _ring_frames(schedule: Schedule, span: int) -> dict[int, int]:
@@ -83,7 +101,7 @@ def _ring_frames(schedule: Schedule, span: int) -> dict[int, int]:
 
 
 def _tile_buffers(
-    schedule: Schedule, steps: list[Step], frames: int, places: dict[Port, Place], pool: _Pool
+    schedule: Schedule, steps: list[Step], frames: int, places: dict[Port, Place], arena: _Arena
 ) -> None:
     """Places a task's own values. The buffer that was freed last is the likeliest to be in the cache."""
     last_use = {port: number for number, step in enumerate(steps) for port in (*step.outs, *step.ins)}
@@ -105,7 +123,7 @@ def _tile_buffers(
         for port in step.outs:
             if port not in places and (isinstance(port, int) or port.kind == "temporary"):
                 width = schedule.graph.nodes[port].lanes if isinstance(port, int) else port.width
-                offset = free[width].pop() if free[width] else pool.buffer("tiles", frames, width)
+                offset = free[width].pop() if free[width] else arena.buffer("tiles", frames, width)
                 places[port] = Place(_TILE, offset, width)
                 own.add(port)
         release((*step.ins, *step.outs), number)
@@ -128,7 +146,7 @@ def make_image(schedule: Schedule) -> Image:
     span = SHARED_SPAN if schedule.shared else TICK
     rings = _ring_frames(schedule, span)
     tasks = make_steps(schedule, rings)
-    memory, tables = _Pool(), _Pool()
+    memory, tables = _Arena(), _Arena()
     memory.take("states", 4)  # the counts of faults
     stored: dict[bytes, int] = {}
     places: dict[Port, Place] = {}
@@ -172,7 +190,7 @@ def make_image(schedule: Schedule) -> Image:
 
     def place(port: Port, state: int) -> Place:
         if isinstance(port, int) and nodes[port].op == "delay":
-            port = Special("past", nodes[port].args[0], nodes[port].lanes, nodes[port].attr)
+            port = SpecialPort("past", nodes[port].args[0], nodes[port].lanes, nodes[port].attr)
         if isinstance(port, int) or port.kind == "temporary":
             return places[port]
         if port.kind == "past":
@@ -182,7 +200,7 @@ def make_image(schedule: Schedule) -> Image:
         return Place(_INPUT if port.kind == "input" else _OUTPUT, port.number, port.width)
 
     all_places: list[Place] = []
-    lasting = [(-1, (0, 4, 0))]  # the counts of faults
+    persistent = [(-1, (0, 4, 0))]  # the counts of faults
     step_rows, task_rows, tile_bytes, words = [], [], [], list[int]()
     compiled = itertools.count(len(KERNELS))
     for task, steps in zip(schedule.tasks, tasks, strict=True):
@@ -202,27 +220,29 @@ def make_image(schedule: Schedule) -> Image:
             step_rows.append((kernel, step.width, len(all_places), len(words), table, state, step.skip))
             all_places += [place(port, state) for port in (*step.outs, *step.ins)]
             words += step.words
-            lasting += _states(nodes, step, state)
-        movers = [i for i in range(first_place, len(all_places)) if all_places[i].space >= _SPAN]
+            persistent += _states(nodes, step, state)
+        moving = [i for i in range(first_place, len(all_places)) if all_places[i].space >= _SPAN]
         first_step = len(step_rows) - len(steps)
         task_rows.append(
-            (task.stage, task.tile, first_step, len(steps), len(words), len(movers), first_state, cleaned)
+            (task.stage, task.tile, first_step, len(steps), len(words), len(moving), first_state, cleaned)
         )
-        words += movers
+        words += moving
         if schedule.shared:
-            memory.take("padding", _APART // 4)
-            all_places += [Place(_CELL, 0, 1)] * (_APART // 16)
+            memory.take("padding", _TASK_GAP // 4)
+            all_places += [Place(_CELL, 0, 1)] * (_TASK_GAP // 16)
 
     channels = sum(nodes[output].attr[1] for output in graph.outputs)
     rows: tuple[Sequence[tuple[int, ...]], ...] = all_places, step_rows, task_rows, list(parameters.values())
-    header = VERSION, graph.channels, channels, memory.used, span, *map(len, rows), len(words)
+    header = Header._make(
+        (_LIBRARY.image_version, graph.channels, channels, memory.used, span, *map(len, rows), len(words))
+    )
     image = np.array([*header, *(word for each in rows for row in each for word in row), *words], np.int32)
-    constants = _aligned(tables.used)
+    floats = _aligned(tables.used)
     for data, offset in stored.items():
-        constants[offset : offset + len(data) // 4] = np.frombuffer(data, np.float32)
-    lasting += [(line, (places[line].offset, nodes[line].lanes, frames)) for line, frames in rings.items()]
-    kept = np.array([row for _, row in sorted(lasting, key=lambda each: each[0])], np.int32)
-    return Image(image, constants, tasks, first_lanes, memory.sizes | tables.sizes, tile_bytes, kept)
+        floats[offset : offset + len(data) // 4] = np.frombuffer(data, np.float32)
+    persistent += [(line, (places[line].offset, nodes[line].lanes, frames)) for line, frames in rings.items()]
+    kept = np.array([row for _, row in sorted(persistent, key=lambda each: each[0])], np.int32)
+    return Image(header, image, floats, tasks, first_lanes, memory.sizes | tables.sizes, tile_bytes, kept)
 
 
 def _aligned(floats: int) -> Floats:

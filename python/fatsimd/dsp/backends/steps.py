@@ -5,39 +5,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from fatsimd._native import audio_constants
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.spectra import vector_tables
 from fatsimd.dsp.ir import GROUP, RECURRENCES, Floats, Node
 from fatsimd.dsp.passes.loops import Loop, Schedule, is_spread, is_unwoven, states_in
 from fatsimd.dsp.passes.templates import template
 
-# In the order of dsp.h.
-MAPS = (
-    *("copy", "neg", "abs", "sqrt", "floor", "clean", "pow2", "exponent", "mantissa"),
-    *("add", "sub", "mul", "div", "min", "max", "lt", "le", "eq"),
-    *("select", "muladd", "mulsub", "addmul", "submul", "clamp", "selectlt"),
-)
-KERNELS = (
-    *(
-        "map",
-        "interpret",
-        "onepole",
-        "follower",
-        "biquad",
-        "svf",
-        "ladder",
-        "phasor",
-        "saw",
-        "cascade",
-        "sum",
-    ),
-    *("spread", "weave", "unweave", "shuffle", "lookup", "tap", "write", "noise", "fir", "convolve", "take"),
-    *("give", "guard"),
-)
-_TAKES_STILL_SIGNALS = {"map", "interpret", "cascade", "guard", "noise", "compiled", *RECURRENCES}
+# An image names them by their places in these.
+MAPS, KERNELS = tuple(audio_constants().maps), tuple(audio_constants().kernels)
+_INSTRUCTION_WORDS = audio_constants().instruction_words
+_TAKES_CONSTANT_SIGNALS = {"map", "interpret", "cascade", "guard", "noise", "compiled", *RECURRENCES}
 
 
-class Special(NamedTuple):
+class SpecialPort(NamedTuple):
     """A port that is not a node's value. `number` is that of a temporary, cell, line or channel."""
 
     kind: Literal["temporary", "cell", "past", "input", "output"]
@@ -46,7 +27,7 @@ class Special(NamedTuple):
     delay: int = 0
 
 
-Port = int | Special
+Port = int | SpecialPort
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,17 +38,18 @@ class Step:
     ins: tuple[Port, ...]
     words: tuple[int, ...] = ()
     table: Floats | None = None
-    states: int = 0  # chunks that are cleaned at each tick
+    states: int = 0  # groups of floats that are cleaned at each tick
     storage: int = 0  # floats that are not
-    cells: tuple[int, ...] = ()  # of an interpreted loop: the chunk of each of its states
+    cells: tuple[int, ...] = ()  # of an interpreted loop: the cell of each of its states
     skip: int = 0
-    loop: Loop | None = None  # None for a step that only serves the next
+    loop: Loop | None = None  # None for a step that only copies an input of the next
 
 
 def edges(
     nodes: Sequence[Node], uses: list[list[int]], loop: Loop
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The values that leave a loop, and those that enter it. One that nothing reads keeps a state going."""
+    """The values that leave a loop, and those that enter it. A value that nothing reads counts as leaving,
+    so that its state is still updated."""
     inside = set(loop.nodes)
     outs = tuple(index for index in loop.nodes if not (uses[index] and inside.issuperset(uses[index])))
     return outs, tuple(
@@ -76,21 +58,22 @@ def edges(
 
 
 def _interpreted(nodes: Sequence[Node], uses: list[list[int]], loop: Loop) -> Step:
-    """Every value has a cell. One that becomes a state is written to the state's, once that has been read."""
+    """Every value has a cell, which is a register of the interpreter. A state's next value goes straight
+    to the state's cell if all readers of the state come before it. Otherwise it is copied at the end."""
     outs, ins = edges(nodes, uses, loop)
     states = [index for index in loop.nodes if nodes[index].op == "state"]
-    home = {index: index for index in loop.nodes}
+    cell_owner = {index: index for index in loop.nodes}
     late = []
     for state in states:
-        source, readers = nodes[state].args[0], [user for user in uses[state] if user in home]
-        direct = home.get(source) == source and source not in states
+        source, readers = nodes[state].args[0], [user for user in uses[state] if user in cell_owner]
+        direct = cell_owner.get(source) == source and source not in states
         if direct and all(user <= source and user not in states for user in readers):
-            home[source] = state
+            cell_owner[source] = state
         else:
             late.append(state)
-    cells = {index: number for number, index in enumerate(dict.fromkeys(home.values()))}
+    cells = {index: number for number, index in enumerate(dict.fromkeys(cell_owner.values()))}
     port = {index: len(outs) + number for number, index in enumerate(ins)}
-    port |= {index: len(outs) + len(ins) + cells[home[index]] for index in loop.nodes}
+    port |= {index: len(outs) + len(ins) + cells[cell_owner[index]] for index in loop.nodes}
 
     def depth(state: int) -> int:
         """A state that follows another must take its value first. A ring of only states holds zeros."""
@@ -100,7 +83,7 @@ def _interpreted(nodes: Sequence[Node], uses: list[list[int]], loop: Loop) -> St
         return count
 
     def instruction(op: str, *ports: int) -> list[int]:
-        return [MAPS.index(op), *ports, 0, 0, 0][:6]
+        return [MAPS.index(op), *ports, 0, 0, 0][:_INSTRUCTION_WORDS]
 
     code = [instruction("copy", number, port[index]) for number, index in enumerate(outs) if index in states]
     for index in (index for index in loop.nodes if index not in states):
@@ -111,7 +94,7 @@ def _interpreted(nodes: Sequence[Node], uses: list[list[int]], loop: Loop) -> St
     for state in sorted(late, key=depth, reverse=True):
         code.append(instruction("copy", port[state], port[nodes[state].args[0]]))
     width = nodes[states[0]].lanes
-    registers = tuple(Special("cell", number, width) for number in cells.values())
+    registers = tuple(SpecialPort("cell", number, width) for number in cells.values())
     words, kept = (len(code), *itertools.chain(*code)), tuple(cells[state] for state in states)
     return Step("interpret", width, outs, ins + registers, words, states=len(cells), cells=kept)
 
@@ -125,11 +108,11 @@ def _shuffles(nodes: Sequence[Node], loop: Loop, numbers: Iterator[int]) -> list
         return [Step("weave", node.lanes, (index,), tuple(arg for arg, _ in origins))]
     if node.lanes == 1 == len(node.args) < width and is_unwoven(width, loop.nodes):
         picks = {nodes[pick].attr[0]: pick for pick in loop.nodes}
-        outs = tuple(picks.get(lane, Special("temporary", next(numbers), 1)) for lane in range(width))
-        twins = [(pick, first) for pick in loop.nodes if (first := picks[nodes[pick].attr[0]]) != pick]
+        outs = tuple(picks.get(lane, SpecialPort("temporary", next(numbers), 1)) for lane in range(width))
+        duplicates = [(pick, first) for pick in loop.nodes if (first := picks[nodes[pick].attr[0]]) != pick]
         return [
             Step("unweave", width, outs, node.args),
-            *(Step("map", 1, (a,), (b,), (0,)) for a, b in twins),
+            *(Step("map", 1, (a,), (b,), (0,)) for a, b in duplicates),
         ]
     steps = []
     for source in dict.fromkeys(arg for arg, _ in origins):
@@ -154,7 +137,7 @@ def _kernel(schedule: Schedule, loop: Loop, rings: dict[int, int], numbers: Iter
             words=(MAPS.index(op) if op in MAPS else 0,),
         )
     if op in RECURRENCES:
-        outs: list[Port] = [*loop.nodes, Special("temporary", next(numbers), width)]
+        outs: list[Port] = [*loop.nodes, SpecialPort("temporary", next(numbers), width)]
         return replace(step, outs=tuple(outs[: len(template(op).outputs)]), states=len(template(op).states))
     match op:
         case "cascade":
@@ -171,7 +154,7 @@ def _kernel(schedule: Schedule, loop: Loop, rings: dict[int, int], numbers: Iter
             return replace(step, kernel="write", words=(rings[index], attr == "clean"))
         case "fir":
             return replace(
-                step, ins=(Special("past", args[0], 1, len(attr) - 1),), words=(len(attr),), table=attr
+                step, ins=(SpecialPort("past", args[0], 1, len(attr) - 1),), words=(len(attr),), table=attr
             )
         case "partitions":
             n, count = attr[0], -(-len(attr[1]) // attr[0])
@@ -181,21 +164,26 @@ def _kernel(schedule: Schedule, loop: Loop, rings: dict[int, int], numbers: Iter
             )
         case "input":
             words = graph.channels, min(GROUP, graph.channels - attr)
-            return replace(step, kernel="take", ins=(Special("input", attr, graph.channels),), words=words)
+            return replace(
+                step, kernel="take", ins=(SpecialPort("input", attr, graph.channels),), words=words
+            )
         case "output":
             channels = sum(graph.nodes[output].attr[1] for output in graph.outputs)
             return replace(
-                step, kernel="give", outs=(Special("output", attr[0], channels),), words=(channels, attr[1])
+                step,
+                kernel="give",
+                outs=(SpecialPort("output", attr[0], channels),),
+                words=(channels, attr[1]),
             )
     return step
 
 
 def make_steps(schedule: Schedule, rings: dict[int, int]) -> list[list[Step]]:
-    """For each task. `rings` has the frames of each line."""
+    """The steps of each task. `rings` has the frames of each delay line's ring buffer."""
     nodes, uses, numbers = schedule.graph.nodes, ir.users(schedule.graph), itertools.count()
 
-    def is_still(port: Port, in_control: bool) -> bool:
-        if isinstance(port, Special):
+    def is_constant(port: Port, in_control: bool) -> bool:
+        if isinstance(port, SpecialPort):
             return False
         return nodes[port].op == "const" or (
             not in_control and (nodes[port].op == "param" or port in schedule.control)
@@ -222,17 +210,17 @@ def make_steps(schedule: Schedule, rings: dict[int, int]) -> list[list[Step]]:
                 else [_kernel(schedule, loop, rings, numbers)]
             )
         steps[0] = replace(steps[0], loop=loop)
-        still: dict[Port, Special] = {
-            port: Special("temporary", next(numbers), nodes[port].lanes)
+        constant: dict[Port, SpecialPort] = {
+            port: SpecialPort("temporary", next(numbers), nodes[port].lanes)
             for step in steps
             for port in step.ins
-            if step.kernel not in _TAKES_STILL_SIGNALS
+            if step.kernel not in _TAKES_CONSTANT_SIGNALS
             and isinstance(port, int)
-            and is_still(port, loop.nodes[0] in schedule.control)
+            and is_constant(port, loop.nodes[0] in schedule.control)
         }
-        copies = [Step("map", copy.width, (copy,), (port,), (0,)) for port, copy in still.items()]
+        copies = [Step("map", copy.width, (copy,), (port,), (0,)) for port, copy in constant.items()]
         return copies + [
-            replace(step, ins=tuple(still.get(port, port) for port in step.ins)) for step in steps
+            replace(step, ins=tuple(constant.get(port, port) for port in step.ins)) for step in steps
         ]
 
     return [[step for loop in task.loops for step in lowered(loop)] for task in schedule.tasks]

@@ -1,5 +1,5 @@
-/* The vector vocabulary of generated code, for gcc and clang. It is copied once for each LANES and TARGET,
- * with a suffix on every name. NATIVE says that TARGET has SSE4.1 or more. */
+/* The vector vocabulary of generated code, for gcc and clang. It is pasted once for each LANES and TARGET, so
+ * its names are listed in libsimd/kernels/audio/names.txt. NATIVE says that TARGET has SSE4.1 or more. */
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));

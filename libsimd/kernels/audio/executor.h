@@ -1,12 +1,11 @@
-/* A compiled audio program, and how a stream goes through it. The library and exported programs share this.
+/* The executor of a compiled audio program. The library and exported programs share it. Include dsp.h first.
  *
- * A block is cut into spans. A span goes through the stages in turn, and the tasks of a stage are independent.
- * A task cuts the span into tiles that fit the cache and its shortest loop, and runs its steps on each.
- * No cut changes a bit, since all that is not done at every sample follows the stream's sample counter. */
-#ifndef FS_KERNELS_DSP_WALK_H
-#define FS_KERNELS_DSP_WALK_H
-
-#include "kernels/audio/dsp.h"
+ * The caller's block is cut into spans. A span goes through the stages in turn, and the tasks of a stage are
+ * independent. A task cuts the span into tiles that fit the cache and its shortest feedback loop, and runs
+ * its steps on each. No cut changes a bit, because whatever is not done at every sample is timed by the
+ * stream's sample counter. */
+#ifndef FS_KERNELS_DSP_EXECUTOR_H
+#define FS_KERNELS_DSP_EXECUTOR_H
 
 /* The image is int32 words: the header, then its tables in the header's order. Offsets count floats.
  * fatsimd/dsp/backends/image.py writes it. */
@@ -20,10 +19,10 @@ struct fs_dsp_header {
 
 enum fs_dsp_space {
     FS_DSP_CONSTANT, /* in the constants; all below are in the stream's memory */
-    FS_DSP_CELL,     /* one chunk: a state or an interpreter's register */
+    FS_DSP_CELL,     /* one group: a state or an interpreter's register */
     FS_DSP_TILE,     /* used within a task; also a ring as a whole */
-    FS_DSP_SPAN,     /* passed between tasks. From here on a place moves with each tile */
-    FS_DSP_CONTROL,  /* depends on parameters alone, and stands still when they do */
+    FS_DSP_SPAN,     /* passed between tasks. This and all below move with each tile */
+    FS_DSP_CONTROL,  /* depends on parameters alone, and is constant while they are */
     FS_DSP_RING,     /* `delay` frames back in a ring, whose first tick is repeated after its end */
     FS_DSP_INPUT,    /* in the caller's blocks */
     FS_DSP_OUTPUT
@@ -36,17 +35,17 @@ struct fs_dsp_place {
 struct fs_dsp_step {
     int32_t kernel; /* from FS_DSP_KERNEL_COUNT on, one of the program's own compiled loops */
     int32_t width, place, word, table, state;
-    int32_t skip; /* the steps that a guard leaves out if it finds nothing */
+    int32_t skip; /* the steps that a guard skips if no sample has its truth value */
 };
 
 /* Task 0 computes the control signals. */
 struct fs_dsp_task {
     int32_t stage, tile, step, steps;
-    int32_t moving, movers; /* words that list its places which move */
-    int32_t state, states;  /* the floats to clean at each tick */
+    int32_t moving, moving_count; /* where `words` lists the places that move, and how many */
+    int32_t state, states;        /* the floats to clean at each tick */
 };
 
-/* Up to a chunk of a parameter's lanes. */
+/* Up to a group of a parameter's lanes. */
 struct fs_dsp_parameter {
     int32_t offset, width, lanes, ramp;
     int32_t first; /* among the lanes of all parameters, which are the first constants */
@@ -54,19 +53,19 @@ struct fs_dsp_parameter {
 
 struct fs_dsp_ramp {
     float from, to;
-    int32_t done; /* samples; the ramp's length or more when it has arrived */
+    int32_t done; /* samples; at least the ramp's length once it has ended */
 };
 
 /* All that running a step reads, in one cache line. */
 struct fs_dsp_slot {
     _Alignas(64) struct fs_dsp_call call;
-    void (*function)(void); /* the owner of the stream sets it, and knows its type */
-    uint64_t *calls;        /* and this, if it counts them */
+    void (*function)(void); /* the stream's owner sets it, and knows its type */
+    uint64_t *calls;        /* the owner's counter, if it keeps one */
     uint32_t skip;
     bool compiled;
 };
 
-struct fs_dsp_stream {
+struct fs_dsp_executor {
     const struct fs_dsp_header *header;
     const struct fs_dsp_place *places;
     const struct fs_dsp_step *steps;
@@ -87,10 +86,11 @@ struct fs_dsp_stream {
     size_t frames;
 };
 
-typedef void fs_dsp_run_step(struct fs_dsp_stream *stream, struct fs_dsp_slot *slot, size_t first,
+typedef void fs_dsp_run_step(struct fs_dsp_executor *stream, struct fs_dsp_slot *slot, size_t first,
                              size_t last);
 
-static inline void fs_dsp_read_image(struct fs_dsp_stream *s, const int32_t *image, const float *constants) {
+static inline void fs_dsp_read_image(struct fs_dsp_executor *s, const int32_t *image,
+                                     const float *constants) {
     s->header = (const struct fs_dsp_header *)image;
     s->places = (const struct fs_dsp_place *)(s->header + 1);
     s->steps = (const struct fs_dsp_step *)(s->places + s->header->places);
@@ -100,13 +100,13 @@ static inline void fs_dsp_read_image(struct fs_dsp_stream *s, const int32_t *ima
     s->constants = constants;
 }
 
-static inline size_t fs_dsp_parameter_lanes(const struct fs_dsp_stream *s) {
+static inline size_t fs_dsp_parameter_lanes(const struct fs_dsp_executor *s) {
     const struct fs_dsp_parameter *end = s->parameters + s->header->parameters;
     return end == s->parameters ? 0 : (size_t)(end[-1].first + end[-1].lanes);
 }
 
 /* Back to sample 0, with the parameters at their defaults. Writing the memory also commits its pages. */
-static inline void fs_dsp_reset(struct fs_dsp_stream *s) {
+static inline void fs_dsp_reset(struct fs_dsp_executor *s) {
     memset(s->memory, 0, (size_t)s->header->memory * sizeof(float));
     for (int32_t i = 0; i < s->header->places; i++) {
         const struct fs_dsp_place *place = &s->places[i];
@@ -130,8 +130,9 @@ static inline float fs_dsp_ramp_at(const struct fs_dsp_ramp *ramp, int64_t done,
     return done >= length ? ramp->to : ramp->from + (ramp->to - ramp->from) * ((float)done / (float)length);
 }
 
-/* Starts a lane on its way to `value`. Before the first sample it is there at once. */
-static inline void fs_dsp_set(struct fs_dsp_stream *s, size_t lane, float value) {
+/* Starts a ramp from a parameter lane's present value to `value`. Before the first sample there is no
+ * ramp. */
+static inline void fs_dsp_set(struct fs_dsp_executor *s, size_t lane, float value) {
     const struct fs_dsp_parameter *parameter = s->parameters;
     struct fs_dsp_ramp *ramp = &s->ramps[lane];
     while (lane >= (size_t)(parameter->first + parameter->lanes))
@@ -143,7 +144,7 @@ static inline void fs_dsp_set(struct fs_dsp_stream *s, size_t lane, float value)
     s->changed = true;
 }
 
-static inline bool fs_dsp_is_moving(const struct fs_dsp_stream *s) {
+static inline bool fs_dsp_is_moving(const struct fs_dsp_executor *s) {
     for (const struct fs_dsp_parameter *p = s->parameters; p < s->parameters + s->header->parameters; p++)
         for (int32_t lane = 0; lane < p->lanes; lane++)
             if (s->ramps[p->first + lane].done < p->ramp)
@@ -151,8 +152,9 @@ static inline bool fs_dsp_is_moving(const struct fs_dsp_stream *s) {
     return false;
 }
 
-/* Lanes that only pad a signal repeat its last one. */
-static inline void fs_dsp_write_parameters(struct fs_dsp_stream *s, size_t frames) {
+/* Writes `frames` frames of every parameter, and advances the ramps. Padding lanes repeat the last real
+ * one. */
+static inline void fs_dsp_write_parameters(struct fs_dsp_executor *s, size_t frames) {
     for (const struct fs_dsp_parameter *p = s->parameters; p < s->parameters + s->header->parameters; p++)
         for (int32_t lane = p->width; lane--;) {
             struct fs_dsp_ramp *ramp = &s->ramps[p->first + (lane < p->lanes ? lane : p->lanes - 1)];
@@ -165,9 +167,10 @@ static inline void fs_dsp_write_parameters(struct fs_dsp_stream *s, size_t frame
         }
 }
 
-static inline void fs_dsp_move_places(struct fs_dsp_stream *s, const struct fs_dsp_task *task, size_t done) {
+static inline void fs_dsp_move_places(struct fs_dsp_executor *s, const struct fs_dsp_task *task,
+                                      size_t done) {
     const bool moving = s->moving || task == s->tasks;
-    for (const int32_t *i = s->words + task->moving, *end = i + task->movers; i < end; i++) {
+    for (const int32_t *i = s->words + task->moving, *end = i + task->moving_count; i < end; i++) {
         const struct fs_dsp_place *place = &s->places[*i];
         struct fs_dsp_port *port = &s->ports[*i];
         float *base = s->memory;
@@ -192,7 +195,7 @@ static inline void fs_dsp_clean_states(float *states, size_t count) {
     }
 }
 
-static inline void fs_dsp_run_task(struct fs_dsp_stream *s, const struct fs_dsp_task *task, size_t frames,
+static inline void fs_dsp_run_task(struct fs_dsp_executor *s, const struct fs_dsp_task *task, size_t frames,
                                    fs_dsp_run_step *run) {
     for (size_t done = 0, tile; done < frames; done += tile) {
         const size_t clock = task == s->tasks ? done : s->clock + done;
@@ -213,7 +216,7 @@ static inline void fs_dsp_run_task(struct fs_dsp_stream *s, const struct fs_dsp_
 
 /* Begins a span of at most `frames`, cut at a multiple of `span`, and brings the control signals up to date.
  * The caller then runs tasks 1 and on for `s->frames`, and adds that to the clock. */
-static inline void fs_dsp_begin_span(struct fs_dsp_stream *s, const float *input, float *output,
+static inline void fs_dsp_begin_span(struct fs_dsp_executor *s, const float *input, float *output,
                                      size_t frames, size_t span, fs_dsp_run_step *run) {
     s->moving = s->changed && fs_dsp_is_moving(s);
     span = s->moving ? (size_t)FS_DSP_TICK : span;
@@ -222,7 +225,7 @@ static inline void fs_dsp_begin_span(struct fs_dsp_stream *s, const float *input
     s->output = output;
     s->frames = frames < span ? frames : span;
     if (s->changed) {
-        const size_t control = s->moving ? s->frames : (size_t)FS_DSP_CHUNK;
+        const size_t control = s->moving ? s->frames : (size_t)FS_DSP_GROUP;
         fs_dsp_write_parameters(s, control);
         fs_dsp_run_task(s, s->tasks, control, run);
         s->changed = s->moving;
