@@ -3,7 +3,7 @@
 #include "ops/op.h"
 #include "state/matrix.h"
 
-enum { DEFAULT_TILE = 96, DEFAULT_PREFETCH = 512, SUPER_BLOCK_PREFETCH = 1536 };
+enum { DEFAULT_TILE = 96 };
 
 fatsimd_status fs_use_matrix(struct fs_lowering *l, const char *kernel) {
     fatsimd_matrix *matrix = (fatsimd_matrix *)l->op->matrix;
@@ -21,8 +21,7 @@ const char *fs_activation_kernel(const struct fs_format *f) {
 
 fatsimd_status fs_emit_product(struct fs_lowering *l, size_t width) {
     const struct fs_format *f = &fs_formats[l->step.args.format];
-    const size_t prefetch = f->sub ? SUPER_BLOCK_PREFETCH : DEFAULT_PREFETCH;
-    l->step.args.prefetch = l->op->prefetch ? l->op->prefetch : prefetch;
+    l->step.args.prefetch = l->op->prefetch; /* 0 leaves it to the variant */
     if (!fs_is_float(f)) {
         struct fs_step quantize = fs_helper_step(l, fs_activation_kernel(f), width, width / 3);
         quantize.in[0] = l->step.in[0];

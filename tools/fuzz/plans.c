@@ -149,7 +149,9 @@ static void add_operation(struct world *w, struct input *input) {
     op.value = (float)take(input, 256) / 16 - 1;
     op.vector_isa = TAKE_ONE_OF(input, sets);
     op.tile_isa = TAKE_ONE_OF(input, sets);
-    fatsimd_matrix *matrix = which < 2 ? take_matrix(input, f) : NULL;
+    const bool has_matrix =
+        !strcmp(op.name, "matmul") || !strcmp(op.name, "embed") || !strcmp(op.name, "experts");
+    fatsimd_matrix *matrix = has_matrix ? take_matrix(input, f) : NULL;
     op.matrix = matrix;
     expect_no_surprise(fatsimd_plan_add(w->plan, &op));
     fatsimd_matrix_destroy(matrix);

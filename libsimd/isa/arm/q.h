@@ -15,6 +15,8 @@
 INLINE vf vf_fma(vf a, vf b, vf c) { return (vf)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b); }
 /* FMAX and FMAXNM both treat NaN otherwise than the definition. */
 INLINE vf vf_max(vf a, vf b) { return vf_select(a > b, a, b); }
+INLINE vf vf_floor(vf x) { return (vf)vrndmq_f32((float32x4_t)x); }
+INLINE vf vf_sqrt(vf x) { return (vf)vsqrtq_f32((float32x4_t)x); }
 INLINE vf vf_min(vf a, vf b) { return vf_select(a < b, a, b); }
 INLINE vi vi_max(vi a, vi b) { return (vi)vmaxq_s32((int32x4_t)a, (int32x4_t)b); }
 INLINE vi vi_round(vf x) { return (vi)vcvtnq_s32_f32((float32x4_t)x); }

@@ -42,6 +42,8 @@ INLINE vf vf_fma(vf a, vf b, vf c) {
 }
 
 INLINE vf vf_max(vf a, vf b) { return _mm_max_ps(a, b); }
+INLINE vf vf_floor(vf x) { return _mm_floor_ps(x); }
+INLINE vf vf_sqrt(vf x) { return _mm_sqrt_ps(x); }
 INLINE vf vf_min(vf a, vf b) { return _mm_min_ps(a, b); }
 INLINE vi vi_max(vi a, vi b) { return (vi)_mm_max_epi32((__m128i)a, (__m128i)b); }
 INLINE vi vi_round(vf x) { return (vi)_mm_cvtps_epi32(x); }

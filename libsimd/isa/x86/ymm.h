@@ -14,6 +14,8 @@
 INLINE vf vf_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
 /* a > b ? a : b and a < b ? a : b, so b if either is NaN. */
 INLINE vf vf_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf vf_floor(vf x) { return _mm256_floor_ps(x); }
+INLINE vf vf_sqrt(vf x) { return _mm256_sqrt_ps(x); }
 INLINE vf vf_min(vf a, vf b) { return _mm256_min_ps(a, b); }
 INLINE vi vi_max(vi a, vi b) { return (vi)_mm256_max_epi32((__m256i)a, (__m256i)b); }
 INLINE vi vi_round(vf x) { return (vi)_mm256_cvtps_epi32(x); } /* to nearest even */

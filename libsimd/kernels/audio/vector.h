@@ -3,6 +3,7 @@
  * `fatsimd dsp export` pastes these headers into one C file, once for each instruction set. So they include
  * nothing, undefine their macros, and have each of their file-scope names listed in names.txt. */
 #include "kernels/audio/dsp.h"
+#include "kernels/kernel.h"
 
 #include "kernels/audio/maps_vector.h"
 
@@ -11,3 +12,5 @@
 #include "kernels/audio/moves_vector.h"
 
 #include "kernels/audio/convolve_vector.h"
+
+#define AUDIO_KERNELS FS_DSP_KERNELS(FS_DSP_ENTRY)

@@ -6,7 +6,7 @@
  * four consecutive codes, one to a byte. A plane of b bits puts 8 / b groups into each line, so it takes
  * no more room than GGUF's layout and unpacks with a shift and a mask. A block holds:
  *   the planes of the sub codes, low then high, if it is a super-block;
- *   for each chunk, which is 32 codes, its planes, low then high;
+ *   for each segment, which is 32 codes, its planes, low then high;
  *   16 scales of two bytes; 16 minimums, if the format has them. */
 #ifndef FS_KERNELS_FORMATS_PACKED_H
 #define FS_KERNELS_FORMATS_PACKED_H
@@ -31,13 +31,12 @@ FS_INLINE unsigned fs_plane_shift(unsigned bits, unsigned groups, unsigned group
 }
 FS_INLINE uint32_t fs_plane_mask(unsigned bits) { return ((1u << bits) - 1) * 0x01010101u; }
 
-FS_INLINE size_t fs_chunk_bytes(const struct fs_format *f) { return FS_LINE * (f->bits + f->high_bits); }
-#define fs_thirty_two_bytes fs_chunk_bytes /* TRANSITIONAL */
+FS_INLINE size_t fs_segment_bytes(const struct fs_format *f) { return FS_LINE * (f->bits + f->high_bits); }
 
 /* Offsets within a packed block. */
-FS_INLINE size_t fs_codes_offset(const struct fs_format *f, size_t chunk) {
+FS_INLINE size_t fs_codes_offset(const struct fs_format *f, size_t segment) {
     size_t sub_lines = fs_plane_lines(f->sub_bits + f->sub_high_bits, fs_sub_codes(f) / 4);
-    return FS_LINE * sub_lines + chunk * fs_chunk_bytes(f);
+    return FS_LINE * sub_lines + segment * fs_segment_bytes(f);
 }
 FS_INLINE size_t fs_scales_offset(const struct fs_format *f) { return fs_codes_offset(f, f->block / 32); }
 FS_INLINE size_t fs_minimums_offset(const struct fs_format *f) { return fs_scales_offset(f) + 2 * FS_PANEL; }

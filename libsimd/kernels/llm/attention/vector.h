@@ -1,4 +1,6 @@
-/* The vector kernels attention and join, with the table rows for them and for store (store_vector.h). */
+/* The vector kernels attention and join, with the table rows for them and for store (store_vector.h).
+ * The build makes the tables fs_attention_sse41, fs_attention_avx2, fs_attention_avx512 and
+ * fs_attention_neon from this file. */
 #include "kernels/llm/attention/attention.h"
 #include "kernels/vector_math.h"
 

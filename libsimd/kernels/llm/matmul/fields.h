@@ -100,8 +100,8 @@ INLINE vi weights_field(struct product p, enum field field, int index, int v) {
 INLINE vi weights_codes(struct product p, int segment, int index, int v) {
     if (p.unpacked)
         return weights_field(p, CODES, segment * 8 * code_parts(p.f) + index, v);
-    return packed_field(p.f, (const uint8_t *)p.weights + segment * (ptrdiff_t)fs_thirty_two_bytes(p.f),
-                        CODES, index, v);
+    return packed_field(p.f, (const uint8_t *)p.weights + segment * (ptrdiff_t)fs_segment_bytes(p.f), CODES,
+                        index, v);
 }
 
 /* The groups that one dot takes: a sub-block, or half of one where int16 would overflow. That only

@@ -123,7 +123,7 @@ INLINE void unpack_field(const struct fs_format *f, const uint8_t *restrict bloc
 
 INLINE void unpack_vector(const struct fs_format *f, const uint8_t *packed, int v, vi *to) {
     for (size_t i = 0; i < f->block / 32; i++)
-        unpack_field(f, packed + i * fs_thirty_two_bytes(f), CODES, 8 * code_parts(f), v,
+        unpack_field(f, packed + i * fs_segment_bytes(f), CODES, 8 * code_parts(f), v,
                      to + i * (size_t)(8 * code_parts(f)) * MR_VECTORS);
     unpack_field(f, packed, SUBSCALE, field_count(f, SUBSCALE), v, to + field_start(f, SUBSCALE));
     unpack_field(f, packed, SUBMINIMUM_PAIR, field_count(f, SUBMINIMUM_PAIR), v,
