@@ -1,10 +1,11 @@
-"""The examples in the README and the manual run, page by page, and the links lead somewhere.
+"""The README and the manual: the examples run, the links lead somewhere, and the names in backticks exist.
 
 A page's blocks run in order, in a folder that has the files which they name. Placeholders become a tiny
 model, and the default model the smaller one that the other tests use.
 """
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -149,3 +150,84 @@ def test_the_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
     assert not [path for path in map(path_of, PAGES[1:]) if f"({path}" not in readme]
+
+
+# ---- Names in backticks ----
+
+SOURCE_FOLDERS = ["libsimd", "python", "tests", "tools", "examples", "cross", "docs", ".ci", ".github"]
+C_COMMENT = r"/\*.*?\*/"
+PYTHON_COMMENT = r'(?<=[:\n])\s*""".*?"""|\A""".*?"""|(?<!\S)# [^\n]*'
+COMMENTS = {".c": C_COMMENT, ".h": C_COMMENT, ".py": PYTHON_COMMENT, ".build": r"#[^\n]*"}
+PATH = r"[\w.-]+(/[\w.-]*)+|[\w-]+\.(c|h|py|txt|toml|build|yml)"
+SYMBOL = r"([A-Za-z_][\w.]*)(\(.*\)|=\S*)?"
+
+# Names that the source does not spell out.
+NOT_IN_THE_SOURCE = {
+    "of other programs": r"eval|find_package.*|pmaddwd|numpy\.matvec|uniqueItems|HF_ENDPOINT|Q4_K.*|RawModule"
+    r"|sys\..*|fractions\..*|sha256sum|__AVX2__",
+    "examples": r"temprature|fx\.[ch]|pluck\.py|folder/|owner/name|_db",
+    "made by a build or a run": r"build/.*|.*MACHINE.*|WORK",
+    "joined from parts": r"\w+_total|request_seconds|dsp_biquad\.neon|beta_(fast|slow)",
+}
+
+
+@functools.cache
+def source_files():
+    """By their paths, which begin with a slash."""
+    found = [path for folder in SOURCE_FOLDERS for path in (needs.ROOT / folder).rglob("*")]
+    files = [path for path in (*needs.ROOT.iterdir(), *found) if path.is_file()]
+    return {f"/{path_of(path)}": path for path in files if "__pycache__" not in path.parts}
+
+
+def files_named(name):
+    """The manual may leave out a path's first folders."""
+    pattern = re.compile(f"/{re.escape(name.rstrip('/'))}(/|$)")
+    return [path for whole, path in source_files().items() if pattern.search(whole)]
+
+
+@functools.cache
+def words_of(path):
+    """Comments do not count, since a name can outlive its code in them."""
+    code = re.sub(COMMENTS[path.suffix], " ", path.read_text(encoding="utf-8"), flags=re.DOTALL)
+    return {path.stem, *re.findall(r"\w+##id|\w+", code)}
+
+
+def has_symbol(files, symbol):
+    # A macro pastes the format into a name such as matmul_q4_0.
+    spellings = {symbol, symbol.replace("_q4_0", "_##id")}
+    return any(spellings & words_of(path) for path in files if path.suffix in COMMENTS)
+
+
+def missing_names(text):
+    """A symbol must be in the library, the package or the tools; in "`symbol` in `file`", in that file."""
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    product = [path for whole, path in source_files().items() if re.match("/(libsimd|python|tools)/", whole)]
+    missing = []
+    for name, place in re.findall(r"`([^`\n]+)`(?=(?:\s+in\s+`([^`\n]+\.(?:c|h|py))`)?)", prose):
+        if any(re.fullmatch(pattern, name) for pattern in NOT_IN_THE_SOURCE.values()):
+            continue
+        if re.fullmatch(PATH, name):
+            missing += [] if files_named(name) else [name]
+        elif symbol := re.fullmatch(SYMBOL, name):
+            files = files_named(place) if place else product
+            parts = [part for part in symbol[1].split(".") if part]
+            missing += [] if all(has_symbol(files, part) for part in parts) else [name]
+    return missing
+
+
+@each_page
+def test_the_names_exist(page):
+    assert not missing_names(page.read_text(encoding="utf-8"))
+
+
+def test_a_stale_name_would_fail():
+    good = "`runtime/pool.c`, `llm/graph/`, `model.generate(prompt)`, `fs_select` in `runtime/select.c`"
+    stale = "`runtime/absent.c`, `time/pool.c`, `Batcher`, `model.absent_method()`, `fs_select` in `pool.c`"
+    assert not missing_names(good)
+    assert missing_names(stale) == [
+        "runtime/absent.c",
+        "time/pool.c",
+        "Batcher",
+        "model.absent_method()",
+        "fs_select",
+    ]
