@@ -17,7 +17,7 @@ import fatsimd
 import needs
 from fatsimd import cli, dsp
 from fatsimd.dsp.driver import executables
-from fatsimd.dsp.profiling.candidates import replanner
+from fatsimd.dsp.profiling.guided_stream import replanner
 from fatsimd.tuning.profiles import cache
 from fatsimd.tuning.profiles.profile import Profile, stored_profile
 from fatsimd.tuning.profiles.replanner import ReplannerConfig

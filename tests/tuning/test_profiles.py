@@ -12,12 +12,11 @@ import pytest
 import fatsimd
 from fatsimd.core.planner import Operation, external, make_plan
 from fatsimd.tuning.profiles import cache as profile_cache
-from fatsimd.tuning.profiles.drift import drift
 from fatsimd.tuning.profiles.plan_profiler import PlanProfiler
-from fatsimd.tuning.profiles.profile import Profile, stored_profile, to_document, to_json
+from fatsimd.tuning.profiles.profile import Profile, stored_profile, to_document, to_json, to_trace
 from fatsimd.tuning.profiles.recorder import Recorder
+from fatsimd.tuning.profiles.replanner import drift
 from fatsimd.tuning.profiles.tables import MAX_ROWS, MAX_SPANS, Cost, Rate, Span, bucket
-from fatsimd.tuning.profiles.views import trace_events
 
 ECHO = Profile(
     "écho.py",
@@ -68,9 +67,9 @@ def test_views():
     assert ["delay", "4", "0.00", "0.6", "75.0%"] in lines
     assert ["gate", "100", "10,000", "1.0%"] in lines and ["gain", "0", "4", "0.0%"] in lines
     span = {"name": "delay", "ph": "X", "pid": 1, "tid": 0, "ts": 0, "dur": 0.7}
-    assert trace_events(ECHO.subject, ECHO.spans)["traceEvents"][1:] == [span]
+    assert to_trace(ECHO)["traceEvents"][1:] == [span]
     with pytest.raises(fatsimd.Error, match="no spans"):
-        trace_events(ECHO.subject, ())
+        to_trace(replace(ECHO, spans=()))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

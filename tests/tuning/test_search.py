@@ -8,7 +8,7 @@ import pytest
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.core.sensors import Reading
-from fatsimd.tuning.benchmarks import Benchmark, Sensors
+from fatsimd.tuning.benchmarks import Benchmark, Harness
 from fatsimd.tuning.search import Registry, Workload, search
 from fatsimd.tuning.settings import Setting
 
@@ -70,7 +70,7 @@ class Machine:
         sites = {
             site: lambda setting, site=site: self.benchmark({site: setting}, self.cost) for site in SITES
         }
-        sensors = Sensors(
+        harness = Harness(
             lambda: self.now,
             lambda: self.now * self.cores,
             lambda: Reading(self.megahertz(*self.last)),
@@ -78,7 +78,7 @@ class Machine:
         )
         registry = Registry(self.banned.append, self.usable, self.verifies)
         workload = Workload(shape, 4, sites, whole, whole({}), rows=self.rows)
-        return search(workload, dict(baseline), budget, registry, sensors)
+        return search(workload, dict(baseline), budget, registry, harness)
 
 
 def reasons(outcome, **fields):

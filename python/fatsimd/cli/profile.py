@@ -14,8 +14,7 @@ from fatsimd.cli.common import check_writable, open_engine, write_file
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.tuning.profiler import profiling
 from fatsimd.tuning.profiles import cache
-from fatsimd.tuning.profiles.profile import Profile, stored_profile, to_json
-from fatsimd.tuning.profiles.views import trace_events
+from fatsimd.tuning.profiles.profile import Profile, stored_profile, to_json, to_trace
 
 _WHICH = "a profile's file, or the model or program of a stored one (default: the latest)"
 
@@ -85,7 +84,7 @@ def report(profile: Profile, arguments: argparse.Namespace) -> None:
     if arguments.profile:
         write_file(arguments.profile, to_json(profile))
     if arguments.trace:
-        _write_trace(profile, arguments.trace)
+        write_file(arguments.trace, json.dumps(to_trace(profile)))
     if not arguments.no_store:
         try:
             profile.save()
@@ -145,11 +144,7 @@ def _merge(arguments: argparse.Namespace) -> None:
 
 
 def _trace(arguments: argparse.Namespace) -> None:
-    _write_trace(_find(arguments.which), arguments.trace)
-
-
-def _write_trace(profile: Profile, path: Path) -> None:
-    write_file(path, json.dumps(trace_events(profile.subject, profile.spans)))
+    write_file(arguments.trace, json.dumps(to_trace(_find(arguments.which))))
 
 
 def _forget(arguments: argparse.Namespace) -> None:

@@ -15,27 +15,10 @@ _CLOCK_DROP = 0.9
 
 
 @dataclass(frozen=True)
-class Sensors:
-    """All that the tuner reads of the machine, so that a test can simulate one."""
-
-    timer: Callable[[], float] = time.perf_counter
-    cpu_timer: Callable[[], float] = time.process_time
-    clock_mhz: Callable[[], Reading] = clock_mhz
-    temperature_celsius: Callable[[], Reading] = temperature_celsius
-
-
-@dataclass(frozen=True)
 class Benchmark:
     run: Callable[[], None]
     result: Any  # the buffer of float32 that `run` writes
     prepare: Callable[[], None] = lambda: None  # before each run, and not timed
-
-    def seconds(self, sensors: Sensors) -> float:
-        """Times one run."""
-        self.prepare()
-        start = sensors.timer()
-        self.run()
-        return max(sensors.timer() - start, 1e-9)
 
 
 class SustainedSample(NamedTuple):
@@ -47,50 +30,57 @@ class SustainedSample(NamedTuple):
     celsius: float | None
 
 
-def compare_runs(
-    baseline: Benchmark, candidate: Benchmark, allowance: float, deadline: float, sensors: Sensors
-) -> Result | None:
-    """An A/B test on single runs. It overruns its `allowance` of seconds only to reach the first look.
+@dataclass(frozen=True)
+class Harness:
+    """Times benchmarks. Its fields are all that it reads of the machine, so that a test can simulate one."""
 
-    None if even that could not be reached by the `deadline`.
-    """
-    test, start = ABTest(Criteria(MIN_PAIRS, MAX_PAIRS, may_win_early=True)), sensors.timer()
+    timer: Callable[[], float] = time.perf_counter
+    cpu_timer: Callable[[], float] = time.process_time
+    clock_mhz: Callable[[], Reading] = clock_mhz
+    temperature_celsius: Callable[[], Reading] = temperature_celsius
 
-    def is_out_of_time() -> bool:
-        elapsed = sensors.timer() - start
-        end_of_next_pair = start + elapsed + elapsed / test.pairs
-        return end_of_next_pair > deadline or (test.pairs >= MIN_PAIRS and elapsed > allowance)
+    def compare_runs(self, pair: Sequence[Benchmark], allowance: float, deadline: float) -> Result | None:
+        """An A/B test of a baseline and a candidate, on single runs. It overruns its `allowance` of seconds
+        only to reach the first look. None if even that could not be reached by the `deadline`."""
+        test, start = ABTest(Criteria(MIN_PAIRS, MAX_PAIRS, may_win_early=True)), self.timer()
 
-    return test.run(lambda: baseline.seconds(sensors), lambda: candidate.seconds(sensors), is_out_of_time)
+        def is_out_of_time() -> bool:
+            elapsed = self.timer() - start
+            end_of_next_pair = start + elapsed + elapsed / test.pairs
+            return end_of_next_pair > deadline or (test.pairs >= MIN_PAIRS and elapsed > allowance)
 
+        return test.run(lambda: self._time(pair[0]), lambda: self._time(pair[1]), is_out_of_time)
 
-def compare_sustained(
-    baseline: Benchmark, candidate: Benchmark, criteria: Criteria, seconds: float, sensors: Sensors
-) -> tuple[Result, list[SustainedSample], list[SustainedSample]]:
-    """An A/B test that spends `seconds` on samples long enough for heat or a lowered clock to show.
+    def compare_sustained(
+        self, pair: Sequence[Benchmark], criteria: Criteria, seconds: float
+    ) -> tuple[Result, list[SustainedSample], list[SustainedSample]]:
+        """An A/B test that spends `seconds` on samples long enough for heat or a lowered clock to show.
+        Also returns the baseline's samples and the candidate's."""
+        samples: tuple[list[SustainedSample], list[SustainedSample]] = [], []
 
-    Also returns the baseline's samples and the candidate's.
-    """
-    taken: tuple[list[SustainedSample], list[SustainedSample]] = [], []
+        def sample(index: int) -> float:
+            samples[index].append(self.sustained_sample(pair[index], seconds / (2 * criteria.max_pairs)))
+            return samples[index][-1].seconds
 
-    def sample(benchmark: Benchmark, samples: list[SustainedSample]) -> float:
-        samples.append(sustained_sample(benchmark, seconds / (2 * criteria.max_pairs), sensors))
-        return samples[-1].seconds
+        result = ABTest(criteria).run(lambda: sample(0), lambda: sample(1))
+        assert result  # it has no deadline
+        return result, *samples
 
-    result = ABTest(criteria).run(lambda: sample(baseline, taken[0]), lambda: sample(candidate, taken[1]))
-    assert result  # it has no deadline
-    return result, *taken
+    def sustained_sample(self, benchmark: Benchmark, seconds: float) -> SustainedSample:
+        """At least one run. Only the later half counts: by then clocks and caches have settled."""
+        start, cpu_start = self.timer(), self.cpu_timer()
+        runs = [self._time(benchmark)]
+        while (elapsed := self.timer() - start) + runs[-1] < seconds:
+            runs.append(self._time(benchmark))
+        cores, settled = (self.cpu_timer() - cpu_start) / max(elapsed, 1e-9), runs[len(runs) // 2 :]
+        readings = self.clock_mhz().value, self.temperature_celsius().value
+        return SustainedSample(sum(settled) / len(settled), cores, *readings)
 
-
-def sustained_sample(benchmark: Benchmark, seconds: float, sensors: Sensors) -> SustainedSample:
-    """At least one run. Only the later half of the runs counts: by then clocks and caches have settled."""
-    start, cpu_start = sensors.timer(), sensors.cpu_timer()
-    runs = [benchmark.seconds(sensors)]
-    while (elapsed := sensors.timer() - start) + runs[-1] < seconds:
-        runs.append(benchmark.seconds(sensors))
-    cores, settled = (sensors.cpu_timer() - cpu_start) / max(elapsed, 1e-9), runs[len(runs) // 2 :]
-    readings = sensors.clock_mhz().value, sensors.temperature_celsius().value
-    return SustainedSample(sum(settled) / len(settled), cores, *readings)
+    def _time(self, benchmark: Benchmark) -> float:
+        benchmark.prepare()
+        start = self.timer()
+        benchmark.run()
+        return max(self.timer() - start, 1e-9)
 
 
 def throttling(samples: Sequence[SustainedSample], others: Sequence[SustainedSample]) -> str | None:

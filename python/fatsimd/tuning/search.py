@@ -9,7 +9,6 @@
 In any doubt the baseline stays.
 """
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -19,16 +18,7 @@ from fatsimd._errors import UnsupportedError
 from fatsimd.core.events import emit
 from fatsimd.core.statistics import Interval, percentile
 from fatsimd.tuning.ab_test import MIN_SPEEDUP, Criteria, Result
-from fatsimd.tuning.benchmarks import (
-    MAX_PAIRS,
-    MIN_PAIRS,
-    Benchmark,
-    Sensors,
-    compare_runs,
-    compare_sustained,
-    sustained_sample,
-    throttling,
-)
+from fatsimd.tuning.benchmarks import MAX_PAIRS, MIN_PAIRS, Benchmark, Harness, throttling
 from fatsimd.tuning.settings import Setting, Settings, Shape, operation_of, with_changes
 from fatsimd.tuning.store import verifies
 
@@ -84,16 +74,16 @@ def search(
     baseline: Settings,
     deadline: float,
     registry: Registry,
-    sensors: Sensors,
+    harness: Harness,
     progress: Callable[[], None] = lambda: None,
 ) -> Outcome:
-    """`deadline` is a time of the sensors' timer."""
-    state = _Search(workload, registry, sensors)
+    """`deadline` is a time of the harness's timer."""
+    state = _Search(workload, registry, harness)
     emit("tuning_started", f"{len(workload.sites)} sites, {workload.shape}", shape=workload.shape)
     state.verify_kernels()
     workload.preview.run()  # the first run takes page faults
-    preview = sustained_sample(workload.preview, min(0.3, (deadline - sensors.timer()) / 20), sensors)
-    run_seconds, left = preview.seconds / workload.preview_share, deadline - sensors.timer()
+    preview = harness.sustained_sample(workload.preview, min(0.3, (deadline - harness.timer()) / 20))
+    run_seconds, left = preview.seconds / workload.preview_share, deadline - harness.timer()
     one_test = 2 * (MIN_PAIRS + 1) * run_seconds  # the shortest A/B test on the whole work, with its warm-up
     if left < 1.5 * one_test:
         state.reject(None, Setting(), "budget")
@@ -112,7 +102,7 @@ def search(
     baseline, best = state.still_usable(baseline), state.still_usable(best)
     if best == baseline:
         return Outcome(baseline, None, state.rejected)
-    gain = state.confirm(baseline, best, min(confirmation_seconds, deadline - sensors.timer()), run_seconds)
+    gain = state.confirm(baseline, best, min(confirmation_seconds, deadline - harness.timer()), run_seconds)
     if gain:
         choices = {site: setting.changes for site, setting in best.items()}
         message = f"{workload.shape} is {gain.estimate:.2f} times as fast"
@@ -124,7 +114,7 @@ def search(
 class _Search:
     workload: Workload
     registry: Registry
-    sensors: Sensors
+    harness: Harness
     rejected: list[dict[str, Any]] = field(default_factory=list)
     too_wide: set[str] = field(default_factory=set)  # instruction sets that `choose_width` dropped
     refused: set[str] = field(default_factory=set)  # instruction sets that the OS refused
@@ -190,12 +180,12 @@ class _Search:
         if not narrowed:
             return baseline
         candidate = with_changes(baseline, "isa", narrowed)
-        benchmarks = _warmed_up(self.workload.whole, baseline, candidate)
-        if not _same_bits(*benchmarks):
+        pair = _warmed_up(self.workload.whole, baseline, candidate)
+        if not _same_bits(*pair):
             return baseline  # the tests of single sites will find the wrong kernel
         seconds = min(seconds * MIN_PAIRS / (MIN_PAIRS + 1), 4 * MIN_PAIRS * _MAX_SAMPLE_SECONDS)
         criteria = Criteria(MIN_PAIRS, MIN_PAIRS, confidence=0.95)
-        result, wide_samples, narrow_samples = compare_sustained(*benchmarks, criteria, seconds, self.sensors)
+        result, wide_samples, narrow_samples = self.harness.compare_sustained(pair, criteria, seconds)
         reason = throttling(wide_samples, narrow_samples)
         # Wide vectors that throttle the CPU lose a tie, but they stay if they are faster even so.
         if not (result.candidate_wins or (reason and result.speedup.estimate >= 1)):
@@ -210,8 +200,8 @@ class _Search:
         candidate = with_changes(baseline, "threads", self.workload.threads_by_cost)
         if candidate == baseline:
             return baseline
-        benchmarks = _warmed_up(self.workload.whole, baseline, candidate)
-        result = compare_runs(*benchmarks, seconds, deadline, self.sensors)
+        pair = _warmed_up(self.workload.whole, baseline, candidate)
+        result = self.harness.compare_runs(pair, seconds, deadline)
         if result and result.candidate_wins:
             return candidate
         for site in self.workload.threads_by_cost:
@@ -231,7 +221,7 @@ class _Search:
             if candidate == current or candidate.isa not in (None, *self.isas(site)):
                 continue
             # A test may take twice its share of the time: most end early, and the costliest sites come first.
-            allowance = 2 * (deadline - self.sensors.timer()) * costs[index] / sum(costs[index:])
+            allowance = 2 * (deadline - self.harness.timer()) * costs[index] / sum(costs[index:])
             if allowance <= 0:
                 self.reject(site, candidate, "budget")
             elif self._wins(site, current, candidate, allowance, deadline):
@@ -243,10 +233,8 @@ class _Search:
 
     def _changes(self, site: str, is_idle: bool) -> list[dict[str, Any]]:
         """Instruction sets and threads are tried in every combination: they share the power and the bus."""
-        default = self.default_isa(site)
-        isas = [
-            None if isa == default else isa for isa in self.candidate_isas(site) if isa not in self.too_wide
-        ]
+        default, allowed = self.default_isa(site), self.candidate_isas(site)
+        isas = [None if isa == default else isa for isa in allowed if isa not in self.too_wide]
         if not site.startswith("matmul"):  # attention's best thread count depends on the context's length
             return [{"isa": isa} for isa in isas]
         fewer = sorted({self.workload.threads * quarters // 4 for quarters in (1, 2, 3)} - {0}, reverse=True)
@@ -254,18 +242,14 @@ class _Search:
             for threads in fewer:
                 self.reject(site, Setting(threads=threads), "machine_busy")
             fewer = []
-        combinations = [
-            {"isa": isa, "threads": count} for isa, count in itertools.product(isas, [None, *fewer])
-        ]
+        combinations = [{"isa": isa, "threads": count} for isa in isas for count in (None, *fewer)]
         return [*combinations, *_PARAMETERS[self.workload.shape]]
 
     def _wins(self, site: str, current: Setting, candidate: Setting, seconds: float, deadline: float) -> bool:
-        benchmarks = _warmed_up(self.workload.sites[site], current, candidate)
-        result = (
-            compare_runs(*benchmarks, seconds, deadline, self.sensors) if _same_bits(*benchmarks) else None
-        )
-        if not _same_bits(*benchmarks):  # in the warm-up, or in the last timed run
-            self._ban_wrong(site, {current: benchmarks[0], candidate: benchmarks[1]})
+        pair = _warmed_up(self.workload.sites[site], current, candidate)
+        result = self.harness.compare_runs(pair, seconds, deadline) if _same_bits(*pair) else None
+        if not _same_bits(*pair):  # in the warm-up, or in the last timed run
+            self._ban_wrong(site, {current: pair[0], candidate: pair[1]})
             return False
         if result and result.candidate_wins:
             return True
@@ -283,23 +267,21 @@ class _Search:
                 if isa != "scalar":
                     self.registry.ban(f"{operation_of(site)}.{isa}")
 
-    def confirm(
-        self, baseline: Settings, best: Settings, seconds: float, run_seconds: float
-    ) -> Interval | None:
+    def confirm(self, old: Settings, best: Settings, seconds: float, run_seconds: float) -> Interval | None:
         """The gain on the whole work, or None if the winners are rejected. The test's size is fixed ahead."""
-        changed = [site for site in {**baseline, **best} if best.get(site) != baseline.get(site)]
+        changed = [site for site in {**old, **best} if best.get(site) != old.get(site)]
         pairs = min(int(seconds / run_seconds / 2) - 1, MAX_PAIRS)  # one pair's time goes to the warm-up
         result, reason = None, None
         if pairs < MIN_PAIRS // 2:
             reason = "budget"
         else:
-            benchmarks = _warmed_up(self.workload.whole, baseline, best)
+            pair = _warmed_up(self.workload.whole, old, best)
             criteria = Criteria(pairs, pairs, min_speedup=1, confidence=0.95)
             seconds *= pairs / (pairs + 1)
-            result, old_samples, new_samples = compare_sustained(*benchmarks, criteria, seconds, self.sensors)
+            result, old_samples, new_samples = self.harness.compare_sustained(pair, criteria, seconds)
             cores = percentile([sample.cores for sample in old_samples], 25)
             has_fewer_threads = any(best.get(site, Setting()).threads for site in changed)
-            if not _same_bits(*benchmarks):
+            if not _same_bits(*pair):
                 reason = "wrong_result"
             elif has_fewer_threads and cores < _IDLE_SHARE * self.workload.threads:
                 reason = "machine_busy"
@@ -311,17 +293,15 @@ class _Search:
             if reason:
                 self.reject(site, best.get(site, Setting()), reason, result)
             else:
-                self.reject(site, baseline.get(site, Setting()), "no_gain")
+                self.reject(site, old.get(site, Setting()), "no_gain")
         return result.speedup if result and not reason else None
 
 
-def _warmed_up(
-    make: Callable[[Any], Benchmark], baseline: Any, candidate: Any
-) -> tuple[Benchmark, Benchmark]:
-    benchmarks = make(baseline), make(candidate)
-    for benchmark in benchmarks:
+def _warmed_up(make: Callable[[Any], Benchmark], baseline: Any, candidate: Any) -> list[Benchmark]:
+    pair = [make(baseline), make(candidate)]
+    for benchmark in pair:
         benchmark.run()
-    return benchmarks
+    return pair
 
 
 def _same_bits(first: Benchmark, second: Benchmark) -> bool:

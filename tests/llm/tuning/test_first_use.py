@@ -15,7 +15,7 @@ from fatsimd import _native, arrays
 from fatsimd._errors import MismatchError
 from fatsimd.llm.tuning import tuner
 from fatsimd.tuning import first_use
-from fatsimd.tuning.first_use import checker, microbenchmarks, results
+from fatsimd.tuning.first_use import checker, microbenchmarks
 from fatsimd.tuning.settings import SHAPES
 
 OPERATION = "matmul.q4_0"
@@ -64,7 +64,7 @@ class Machine:
 
     def restart(self):
         """Forgets what a new process would not know."""
-        results._in_process.clear()
+        checker._results.clear()
         checker._wrong.clear()
         arrays._first_use_check.cache_clear()
         self.work.clear()
@@ -212,7 +212,7 @@ def test_naming_the_set_keeps_it_unless_it_is_wrong(machine, load, monkeypatch):
 def test_the_tuner_starts_from_the_check_and_a_stored_tuning_wins(machine, load):
     machine.costs = {(WIDEST, "tile"): 2}
     stuck = iter(range(10**6))  # every reading takes a second, so there is no time for any candidate
-    report = tuner.tune(load()._engine, 1, sensors=tuner.Sensors(stuck.__next__))
+    report = tuner.tune(load()._engine, 1, harness=tuner.Harness(stuck.__next__))
     assert {fields["isa"] for fields in report["choices"]["tile"].values()} == {NEXT}
     assert ran(receipt(load()))["tile"] == NEXT
     tuner.adopt(load()._engine, {})

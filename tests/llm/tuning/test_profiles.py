@@ -20,7 +20,7 @@ from fatsimd.llm.tuning.batch_stats import AXES, batch_stats
 from fatsimd.llm.tuning.candidates import ReplanningRunner
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import search
-from fatsimd.tuning.benchmarks import Benchmark, Sensors
+from fatsimd.tuning.benchmarks import Benchmark, Harness
 from fatsimd.tuning.profiles.profile import Profile, stored_profile
 from fatsimd.tuning.profiles.replanner import ReplannerConfig
 from fatsimd.tuning.profiles.tables import Cost
@@ -108,8 +108,8 @@ def test_the_tuner_works_on_the_batches_that_were_seen(model, monkeypatch):
     monkeypatch.setattr(tuner, "search", lambda *given: searches.append(given) or real(*given))
     tuner.adopt(model._engine, {"vector": {SITE: Setting(prefetch=256)}})
     absent = Reading(None, "absent")
-    clock = Sensors(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
-    report = tuner.tune(model._engine, 21, profile=seen(**sites), sensors=clock)
+    clock = Harness(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
+    report = tuner.tune(model._engine, 21, profile=seen(**sites), harness=clock)
     assert [(work.shape, work.rows, until) for work, _, until, *_ in searches] == [
         ("tile", 128, pytest.approx(3)),
         ("few", 8, pytest.approx(21)),
@@ -141,7 +141,7 @@ def test_threads_follow_measured_cost_if_the_whole_work_agrees(model, factor):
 
     work = search.Workload("few", 8, {}, whole, whole({}), rows=8, threads_by_cost=proposed)
     absent = Reading(None, "absent")
-    clock = Sensors(lambda: now[0], lambda: 8 * now[0], lambda: absent, lambda: absent)
+    clock = Harness(lambda: now[0], lambda: 8 * now[0], lambda: absent, lambda: absent)
     outcome = search.search(work, {}, 5, search.Registry(print), clock)
     assert outcome.settings == {site: Setting(threads=n) for site, n in proposed.items() if factor < 1}
 

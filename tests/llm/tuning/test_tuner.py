@@ -20,7 +20,7 @@ from fatsimd.core.sensors import Reading
 from fatsimd.llm.tuning import tuner
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import store
-from fatsimd.tuning.benchmarks import Benchmark, Sensors
+from fatsimd.tuning.benchmarks import Benchmark, Harness
 from fatsimd.tuning.settings import SHAPES, Setting
 
 pytestmark = pytest.mark.usefixtures("widest_kernels")
@@ -58,7 +58,7 @@ def ran(model):
 def ticking():
     """Every run takes the same time, and there are no sensors."""
     absent = Reading(None, "absent")
-    return Sensors(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
+    return Harness(itertools.count(0, 0.01).__next__, lambda: 0, lambda: absent, lambda: absent)
 
 
 def command(*words, **environment):
@@ -85,7 +85,7 @@ def test_the_receipt_tells_of_the_tuning(load):
     before = receipt(load())["tuning"]
     assert (before["status"], before["reason"]) == ("miss", "not_tuned")
     shares = []
-    report = tuner.tune(load()._engine, 40, sensors=ticking(), progress=shares.append)
+    report = tuner.tune(load()._engine, 40, harness=ticking(), progress=shares.append)
     after = receipt(load())["tuning"]
     assert (after["key"], after["status"], after["budget_seconds"]) == (before["key"], "hit", 40)
     assert after["rejected"] == report["rejected"]
@@ -191,7 +191,7 @@ def test_a_wrong_kernel_stays_off_in_later_processes(load, tiny_gguf, monkeypatc
 
     (isa,) = ran(load())
     monkeypatch.setattr(tuner, "workload", faulty)
-    tuner.tune(load()._engine, 20, sensors=ticking())
+    tuner.tune(load()._engine, 20, harness=ticking())
     tuner.rollback()
     command("run", "--raw", "Hi", "-n", 2, "-m", tiny_gguf, "--receipt", tmp_path / "receipt.json")
     later = json.loads((tmp_path / "receipt.json").read_text())
@@ -223,7 +223,7 @@ def test_off_neither_reads_nor_writes(load, cache, monkeypatch):
     tuner.adopt(load()._engine, SCALAR)
     files = set(cache.glob("tuning/**/*"))
     monkeypatch.setenv("FATSIMD_TUNE", "off")
-    assert not tuner.tune(load()._engine, 1, sensors=ticking())["stored"]
+    assert not tuner.tune(load()._engine, 1, harness=ticking())["stored"]
     assert main(["tune", "--rollback"]) == 1
     section = receipt(load())["tuning"]
     assert (section["status"], section["choices"]) == ("off", {})

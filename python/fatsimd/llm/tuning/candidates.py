@@ -12,9 +12,8 @@ from fatsimd.llm.graph.network import PlanSet, Workspace
 from fatsimd.llm.tuning.batch_stats import BatchStats, batch_stats
 from fatsimd.llm.tuning.profiler import ProfilingRunner
 from fatsimd.llm.tuning.tuner import stored_tuning, untuned
-from fatsimd.tuning.profiles.drift import shape_drift
 from fatsimd.tuning.profiles.profile import Profile
-from fatsimd.tuning.profiles.replanner import Candidate, Replanner
+from fatsimd.tuning.profiles.replanner import Candidate, Replanner, shape_drift
 from fatsimd.tuning.settings import Settings, Shape, only_changes, settings_for, shape_of, with_changes
 from fatsimd.tuning.store import describe
 

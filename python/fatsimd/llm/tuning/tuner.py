@@ -12,7 +12,7 @@ from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.tuning.batch_stats import batch_stats
 from fatsimd.llm.tuning.workloads import workload
 from fatsimd.tuning import first_use, store
-from fatsimd.tuning.benchmarks import Sensors
+from fatsimd.tuning.benchmarks import Harness
 from fatsimd.tuning.profiles.cache import subject_of
 from fatsimd.tuning.profiles.profile import Profile
 from fatsimd.tuning.search import Outcome, Registry, search
@@ -33,7 +33,7 @@ def tune(
     budget: float = BUDGET,
     *,
     profile: Profile | None = None,
-    sensors: Sensors | None = None,
+    harness: Harness | None = None,
     progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Any]:
     """Looks for settings that beat the current ones, for about `budget` seconds, and stores the result.
@@ -43,8 +43,8 @@ def tune(
     seen = batch_stats(profile) if profile else {}
     weights = {shape: max(stats.share, _MIN_SHARE) for shape, stats in seen.items()} or _SHARES
     shares = {shape: weight / sum(weights.values()) for shape, weight in weights.items()}
-    budget, sensors = checked_budget(budget), sensors or Sensors()
-    start, found = sensors.timer(), look_up(engine)
+    budget, harness = checked_budget(budget), harness or Harness()
+    start, found = harness.timer(), look_up(engine)
     registry = Registry(functools.partial(store.ban, found.key))
     # What is stored replaces the check at first use, so it must start from that check's choices.
     baseline = stored_tuning(engine)
@@ -55,8 +55,8 @@ def tune(
             settings_for(baseline, shape),
             start + end * budget,
             registry,
-            sensors,
-            lambda: progress(min((sensors.timer() - start) / budget, 1)),
+            harness,
+            lambda: progress(min((harness.timer() - start) / budget, 1)),
         )
     tuning = {**baseline, **{shape: outcome.settings for shape, outcome in outcomes.items()}}
     rejected = [row for outcome in outcomes.values() for row in outcome.rejected]
@@ -65,7 +65,7 @@ def tune(
         "key": str(found.key),
         "stored": store.save(found.key, subject_of(engine.checkpoint.name), tuning, budget, rejected),
         "budget_seconds": budget,
-        "spent_seconds": sensors.timer() - start,
+        "spent_seconds": harness.timer() - start,
         "profile": {
             shape: {"share": stats.share, "rows": stats.rows, "depth": stats.depth}
             for shape, stats in seen.items()
@@ -78,8 +78,8 @@ def tune(
         },
         "rejected": rejected,
         "sensors": {
-            "clock_mhz": asdict(sensors.clock_mhz()),
-            "temperature_celsius": asdict(sensors.temperature_celsius()),
+            "clock_mhz": asdict(harness.clock_mhz()),
+            "temperature_celsius": asdict(harness.temperature_celsius()),
         },
     }
 

@@ -5,12 +5,10 @@ import math
 import random
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
 
 from fatsimd import _native
-from fatsimd.core import synthetic
-from fatsimd.core.planner import WORD, Choices, Operation, Value, external, make_plan
+from fatsimd.core.planner import WORD, Operation
+from fatsimd.core.synthetic import Places, isolated
 from fatsimd.llm.graph.causal import CausalNetwork, CausalWorkspace
 from fatsimd.llm.tuning.batch_stats import BatchStats
 from fatsimd.tuning.benchmarks import Benchmark
@@ -38,16 +36,16 @@ def workload(network: CausalNetwork, shape: Shape, seen: BatchStats | None = Non
     largest_cache = info["cpu"]["caches"]["l3"]["value"] or 32 << 20
 
     def site_benchmark(operations: list[Operation], setting: Setting) -> Benchmark:
-        choices = _choices(shape, {operations[0].site: setting})
+        choices = choices_of({shape: {operations[0].site: setting}}, shape)
         if shape == "tile":  # bound by arithmetic, so a few layers stand for all
-            enough = math.ceil(_MIN_MACS / (rows * _macs(operations[0], depth)))
-            return _isolated(network, operations[:enough], choices, cache, places)
-        benchmark = _isolated(network, operations, choices, cache, places)
-        if sum(op.share * op.fields["matrix"].nbytes for op in operations if op.share) > 4 * largest_cache:
-            return benchmark
+            operations = operations[: math.ceil(_MIN_MACS / (rows * _macs(operations[0], depth)))]
+        run, result = isolated(operations, choices, places, cache, network.threads)
+        nbytes = sum(op.share * op.fields["matrix"].nbytes for op in operations if op.share)
+        if shape == "tile" or nbytes > 4 * largest_cache:
+            return Benchmark(functools.partial(run.execute, rows), result)
         # All layers of a small site fit in the CPU's cache, but a real token would push them out. So the
         # whole model runs before each timed run.
-        return Benchmark(benchmark.run, benchmark.result, preview.run)
+        return Benchmark(functools.partial(run.execute, rows), result, prepare=preview.run)
 
     sites: defaultdict[str, list[Operation]] = defaultdict(list)
     for operation in network.graph.operations:
@@ -81,17 +79,11 @@ def _macs(operation: Operation, depth: int) -> int:
     return operation.inputs[0].width * depth
 
 
-def _picks(operation: Operation, rows: int) -> "array[int]":
-    """A random choice of experts for each row."""
-    draw, experts, chosen = random.Random(0).sample, operation.fields["experts"], operation.fields["chosen"]
-    return array("i", [expert for _ in range(rows) for expert in sorted(draw(range(experts), chosen))])
-
-
 def _whole(
     network: CausalNetwork, shape: Shape, cache: _native.Cache, depth: int, rows: int, settings: Settings
 ) -> Benchmark:
     """A baseline and a candidate can share the KV cache, since each writes its rows before it reads them."""
-    workspace = CausalWorkspace(network, network.plan(rows, _choices(shape, settings)), cache)
+    workspace = CausalWorkspace(network, network.plan(rows, choices_of({shape: settings}, shape)), cache)
     wanted = range(rows) if shape == "few" else [rows - 1]
     logits = array("f", bytes(WORD * len(wanted) * network.vocabulary))
     workspace.write_logits_to(logits)
@@ -100,11 +92,7 @@ def _whole(
     return Benchmark(functools.partial(workspace.run.execute, rows), logits)
 
 
-def _choices(shape: Shape, settings: Settings) -> Choices:
-    return choices_of({shape: settings}, shape)
-
-
-def _places(shape: Shape, depth: int, rows: int) -> tuple[Sequence[int], Sequence[int]]:
+def _places(shape: Shape, depth: int, rows: int) -> Places:
     """Each row's position and sequence. The rows of "few" are one token each of as many sequences."""
     return ([depth - 1] * rows, range(rows)) if shape == "few" else (range(depth - rows, depth), [0] * rows)
 
@@ -114,39 +102,10 @@ def _filled_cache(network: CausalNetwork, depth: int, sequences: int) -> _native
     cache = network.cache(sequences)
     cache.resize(0, depth)
     stores = [operation for operation in network.graph.operations if operation.name == "store"]
-    _isolated(network, stores, {}, cache, _places("tile", depth, depth)).run()
+    run, _ = isolated(stores, {}, _places("tile", depth, depth), cache, network.threads)
+    run.execute(depth)
     for sequence in range(1, sequences):
         cache.fork(0, sequence)
         cache.resize(sequence, depth - 1)
         cache.resize(sequence, depth)
     return cache
-
-
-def _isolated(
-    network: CausalNetwork,
-    operations: Sequence[Operation],
-    choices: Choices,
-    cache: _native.Cache,
-    places: tuple[Sequence[int], Sequence[int]],
-) -> Benchmark:
-    """The operations cut out of their graph. `places` has each row's position and sequence."""
-    positions, sequences, rows = external(1), external(1), len(places[0])
-    bindings: dict[Value, Any] = {}
-    result = memoryview(bytearray(sum(WORD * rows * op.out.width for op in operations if op.out)))
-    unused, detached = result, []
-    noise: Callable[[int], array[float]] = functools.cache(synthetic.noise)
-    for operation in operations:
-        inputs = [external(value.width) for value in operation.inputs]
-        if not operation.share:  # not a product, so attention or a store into the KV cache
-            inputs[1:3] = positions, sequences
-        bindings |= {value: noise(rows * value.width) for value in inputs}
-        if operation.name == "experts":
-            bindings[inputs[1]] = _picks(operation, rows)
-        if out := operation.out and external(operation.out.width):
-            bindings[out], unused = unused[: WORD * rows * out.width], unused[WORD * rows * out.width :]
-        detached.append(Operation(operation.name, out, tuple(inputs), operation.fields))
-    if positions in bindings:
-        bindings |= {positions: array("i", places[0]), sequences: array("i", places[1])}
-    run = make_plan(detached, rows, choices).start(network.threads, bindings)
-    run.bind_cache(cache)
-    return Benchmark(functools.partial(run.execute, rows), result)

@@ -1,4 +1,8 @@
-"""Decides, from fresh or cached results, which untimed kernels are wrong and which are too slow."""
+"""Decides, from fresh or cached results, which untimed kernels are wrong and which are too slow.
+
+A result is a list of numbers under a name, kept in the process and in the cache's `first-use/MACHINE.json`.
+If two processes write at once, one may lose its results; those checks are then repeated.
+"""
 
 import itertools
 import time
@@ -8,11 +12,12 @@ from typing import Any
 
 from fatsimd import _native
 from fatsimd._errors import UnsupportedError
+from fatsimd.core.caches import read_record, write_record
 from fatsimd.core.events import emit
 from fatsimd.tuning import store
-from fatsimd.tuning.first_use.results import Results
 from fatsimd.tuning.settings import SHAPES, Shape
 
+_SCHEMA = 1
 _TOO_SLOW = 1.15  # times the time of the rival, which is the next narrower kernel
 _TIMED_OPERATIONS = ("matmul.", "attention.")  # the others take too little of a model's time to matter
 # A test takes milliseconds, and the load on the core's other hardware thread can favour one kernel for all
@@ -21,7 +26,9 @@ _TIMED_OPERATIONS = ("matmul.", "attention.")  # the others take too little of a
 _FIRST_LIFETIME, _LIFETIME_GROWTH, _MAX_LIFETIME = 60.0, 8, 7 * 86_400.0  # seconds
 
 Row = dict[str, Any]  # of the receipt
-_wrong: set[str] = set()  # found in this process, in case the cache could not record them
+# What this process has found, so that a cache that cannot be written does not cost a check at every load.
+_results: dict[str, list[float]] = {}
+_wrong: set[str] = set()
 
 
 def check_kernels(
@@ -31,7 +38,8 @@ def check_kernels(
     kernel that was checked."""
     info = _native.info()
     key = store.make_key((), 0, 0, info)
-    results, banned = Results(key.machine), store.switch_off_wrong(key, info)
+    banned, file = store.switch_off_wrong(key, info), f"first-use/{key.machine}.json"
+    _load_results(file, key.machine)
     needed = {*operations, *map(_native.helper_kernel, operations)}
     rows: dict[str, Row] = {}
     correct: defaultdict[str, list[str]] = defaultdict(list)  # each operation's sets, widest first
@@ -44,7 +52,7 @@ def check_kernels(
             rows[name] = _row(name, "wrong_result", cached=True)
         elif kernel["usable"] and isa in timed_isas:
             correct[operation].append(isa)
-        elif kernel["usable"] and (row := _verify(name, key, results)):
+        elif kernel["usable"] and (row := _verify(name, key)):
             rows[name] = row
             if row["verdict"] == "verified":
                 correct[operation].append(isa)
@@ -59,12 +67,23 @@ def check_kernels(
             if isa == info["isa"]["requested"]:
                 rows[kernel]["verdict"] = "requested"
                 break
-            if not _is_too_slow(rows[kernel], rival, shape, results):
+            if not _is_too_slow(rows[kernel], rival, shape):
                 break
             narrower[shape][operation] = rival
             emit("fallback", f"{kernel} is slower than {rival}", kernel=kernel, shape=shape, reason="slower")
-    results.save()
+    if any(not row["cached"] for row in rows.values()):
+        _load_results(file, key.machine)  # another process may have added some meanwhile
+        write_record(file, _SCHEMA, {"machine": key.machine, "findings": _results})
     return dict(narrower), [rows[name] for name in sorted(rows)]
+
+
+def _load_results(file: str, machine: str) -> None:
+    """Takes only finite numbers, since they go into receipts, which must stay valid JSON."""
+    record = read_record(file, _SCHEMA) or {}
+    if record.get("machine") == machine and isinstance(findings := record.get("findings"), dict):
+        for name, numbers in findings.items():
+            if isinstance(numbers, list) and all(type(x) is float and 0 <= x < 1e300 for x in numbers):
+                _results.setdefault(name, numbers)
 
 
 def _row(kernel: str, verdict: str, *, cached: bool) -> Row:
@@ -72,36 +91,37 @@ def _row(kernel: str, verdict: str, *, cached: bool) -> Row:
     return row | {"rival": None, "ratios": {}, "gives_way": []}
 
 
-def _verify(kernel: str, key: store.Key, results: Results) -> Row | None:
-    if results.get(kernel, 0) is not None:
+def _verify(kernel: str, key: store.Key) -> Row | None:
+    if _results.get(kernel) == []:
         return _row(kernel, "verified", cached=True)
     try:
         is_correct = store.verifies(kernel)
     except UnsupportedError:  # another thread has just switched it off
         return None
     if is_correct:
-        results.put(kernel, [])
+        _results[kernel] = []
     else:
         _wrong.add(kernel)
         store.ban(key, kernel)
     return _row(kernel, "verified" if is_correct else "wrong_result", cached=False)
 
 
-def _is_too_slow(row: Row, rival: str, shape: Shape, results: Results) -> bool:
+def _is_too_slow(row: Row, rival: str, shape: Shape) -> bool:
     """Times the row's kernel against its rival, unless that result is cached, and writes it into the row."""
     operation, _, isa = row["kernel"].rpartition(".")
     name, now = f"{operation}.{isa}/{rival} {shape}", time.time()
-    ratio = results.get(name, 3)  # the estimate, and the low and high ends of its interval
-    found_at, lifetime = results.get(f"{name} lifetime", 2) or (0.0, 0.0)
-    if not ratio or (ratio[1] > _TOO_SLOW and abs(now - found_at) >= lifetime):  # the clock may be set back
+    ratio = _results.get(name, [])  # the estimate, and the low and high ends of its interval
+    found_at, lifetime, *_ = [*_results.get(f"{name} lifetime", []), 0.0, 0.0]  # zeros if none is stored
+    if len(ratio) != 3 or (
+        ratio[1] > _TOO_SLOW and abs(now - found_at) >= lifetime
+    ):  # the clock may be set back
         from fatsimd.tuning.first_use.microbenchmarks import slowdown
 
         found = slowdown(operation, isa, rival, shape, _TOO_SLOW)
-        ratio = [round(number, 4) for number in (found.estimate, found.low, found.high)]
-        results.put(name, ratio)
+        ratio = _results[name] = [round(number, 4) for number in (found.estimate, found.low, found.high)]
         if ratio[1] > _TOO_SLOW:
             lifetime = min(_LIFETIME_GROWTH * lifetime, _MAX_LIFETIME) or _FIRST_LIFETIME
-            results.put(f"{name} lifetime", [now, lifetime])
+            _results[f"{name} lifetime"] = [now, lifetime]
         row["cached"] = False
     row["ratios"][shape] = dict(zip(("estimate", "low", "high"), ratio, strict=True))
     if ratio[1] > _TOO_SLOW:

@@ -11,8 +11,18 @@ from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.output_files import writing
 from fatsimd.core.text_files import read_text, source_name
 from fatsimd.tuning.profiles import cache
-from fatsimd.tuning.profiles.tables import MAX_ROWS, MAX_SPANS, TABLES, Cost, Rate, Sizes, Span, add
-from fatsimd.tuning.profiles.views import cost_table, rate_table
+from fatsimd.tuning.profiles.tables import (
+    MAX_ROWS,
+    MAX_SPANS,
+    TABLES,
+    Cost,
+    Rate,
+    Sizes,
+    Span,
+    add,
+    cost_table,
+    rate_table,
+)
 
 _SCHEMA = 1
 # A stored profile is scaled down to this much work before more is added, so that old counts fade.
@@ -149,6 +159,22 @@ def to_document(profile: Profile) -> dict[str, Any]:
 
 def to_json(profile: Profile) -> str:
     return json.dumps(to_document(profile), separators=(",", ":")) + "\n"
+
+
+def to_trace(profile: Profile) -> dict[str, Any]:
+    """The spans in Chrome's Trace Event Format, whose times are microseconds."""
+    if not profile.spans:
+        raise ArgumentError(
+            f"the profile of {profile.subject} was sampled, or nothing ran, so it has no spans; "
+            "make one with `fatsimd profile run`"
+        )
+    origin = min(span.start for span in profile.spans)
+    events = [{"name": "process_name", "ph": "M", "pid": 1, "args": {"name": profile.subject}}]
+    events += [
+        {"name": name, "ph": "X", "pid": 1, "tid": track, "ts": (start - origin) / 1e3, "dur": length / 1e3}
+        for name, track, start, length in profile.spans
+    ]
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
 
 
 def _from_document(document: dict[str, Any]) -> Profile:

@@ -6,8 +6,12 @@ from typing import NamedTuple
 
 from fatsimd.devtools.bench.markdown import describe_machine, describe_threads, number
 from fatsimd.devtools.bench.report import Record, spread
-from fatsimd.devtools.bench.sections.llm.summary import BETTER_PEER, peer_speeds, tests_with_ratios
-from fatsimd.devtools.bench.sections.llm.tables import describe_test
+from fatsimd.devtools.bench.sections.llm.summary import (
+    BETTER_PEER,
+    describe_test,
+    peer_speeds,
+    tests_with_ratios,
+)
 from fatsimd.devtools.svg import COLOURS, document, text
 
 # In pixels.

@@ -15,7 +15,7 @@ from fatsimd.devtools.bench.sections.kernels import blas
 from fatsimd.devtools.bench.sections.kernels.tables import kernel_tables
 from fatsimd.devtools.bench.sections.llm import model, serving, startup, summary
 from fatsimd.devtools.bench.sections.llm.subject import Subject, find_subjects
-from fatsimd.devtools.bench.sections.llm.tables import DETAIL_TABLES, RESULT_TABLES
+from fatsimd.devtools.bench.sections.llm.summary import DETAIL_TABLES, RESULT_TABLES
 from fatsimd.devtools.bench.settings import SECTIONS, Settings
 
 # In the order of the Markdown report.

@@ -11,8 +11,8 @@ import numpy as np
 from fatsimd import _native, dsp
 from fatsimd._errors import Error, UnsupportedError
 from fatsimd.devtools.bench.report import Record
-from fatsimd.devtools.bench.sections.audio import c_peers, python_peers
-from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES, Case
+from fatsimd.devtools.bench.sections.audio import c_peers
+from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES, Case, of_numba
 from fatsimd.devtools.bench.sections.audio.coefficients import RATE
 from fatsimd.devtools.bench.sections.audio.implementations import Implementation, Implementations, of_call
 from fatsimd.devtools.bench.sections.audio.results import (
@@ -107,7 +107,7 @@ def measure(name: str, repetitions: int, seconds: float) -> Record:
         if case.design:
             design, outputs = case.design(), program.graph().output_channels
             entries |= c_peers.implementations(name, design, audio, outputs, Path(folder), seconds)
-            entries[NUMBA] = python_peers.of_numba(name, design, audio, outputs)
+            entries[NUMBA] = of_numba(name, design, audio, outputs)
         if case.python_peers:
             entries |= case.python_peers(np.ascontiguousarray(audio.T))
         row = {"name": name, "frames": FRAMES, **compare(name, entries, repetitions, seconds)}
