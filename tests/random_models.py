@@ -50,7 +50,7 @@ _GEMMA3 = _GEMMA | {
     "rope_scaling": {"rope_type": "linear", "factor": 8.0},
 }
 
-# Each one's model_type and settings, spelled as published checkpoints spell them.
+# Each one's model_type and hyperparameters, under the keys that published checkpoints use.
 CASES = {
     "llama2": ("llama", {"num_key_value_heads": 4, "rope_scaling": {"type": "linear", "factor": 4.0}}),
     "llama3": ("llama", {"rope_theta": 5e4, "rope_scaling": _LLAMA3, "tie_word_embeddings": True}),

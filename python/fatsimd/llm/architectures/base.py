@@ -55,11 +55,7 @@ class Architecture(ABC):
     config_defaults: Mapping[str, Any] = {}  # of its class in transformers, which config.json may leave out
     config_supported: Mapping[str, tuple[Any, ...]] = CONFIG_SUPPORTED | SILU
     gguf_supported: Mapping[str, tuple[Any, ...]] = GGUF_SUPPORTED
-    gguf_rope_kinds: tuple[str, ...] = (
-        "default",
-        "linear",
-        "yarn",
-    )  # the scalings that llama.cpp applies to it
+    gguf_rope_kinds: tuple[str, ...] = "default", "linear", "yarn"  # that llama.cpp applies to it
     gguf_any_head_size = True  # otherwise llama.cpp assumes the width over the number of heads
 
     @classmethod
@@ -83,12 +79,9 @@ class Architecture(ABC):
         return hp
 
     def __init__(self, hp: Hyperparameters) -> None:
-        self.from_gguf, self._gguf_values = hp.is_gguf, hp.gguf_values
+        self.is_gguf, self._gguf_values = hp.is_gguf, hp.gguf_values
         self.shape = self.read_shape(hp)
-        self.layers, self.context = (
-            self.shape.layers,
-            self.shape.context,
-        )  # the context that it was trained for
+        self.layers, self.context = self.shape.layers, self.shape.context
 
     def read_shape(self, hp: Hyperparameters) -> Shape:
         return read_shape(hp)

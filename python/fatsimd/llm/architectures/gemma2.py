@@ -38,13 +38,12 @@ class Gemma(Architecture):
         super().__init__(hp)
         shape = self.shape
         self.norm_offset = 0 if hp.is_gguf else 1  # a norm's weight is 1 + w, and a GGUF holds that sum
-        # Scores are divided by the root of this. GGUF has no key for it, so llama.cpp tells it from the size.
-        self._gguf_scalar = (
-            shape.width // shape.heads if self.layers == self.layers_of_27b else shape.head_size
-        )
+        # Scores are divided by the root of this. GGUF has no key for it, so llama.cpp infers it.
+        is_27b = self.layers == self.layers_of_27b
+        self._gguf_scalar = shape.width // shape.heads if is_27b else shape.head_size
         self.query_scalar = self._gguf_scalar if hp.is_gguf else hp.positive("query_pre_attn_scalar", 256)
 
-    def with_windows(self, hp: Hyperparameters, window: int, period: int) -> Shape:
+    def windowed_shape(self, hp: Hyperparameters, window: int, period: int) -> Shape:
         """`period` is for a file that does not say which layers slide."""
         shape, key = read_shape(hp), "attention.sliding_window_pattern"
         if not hp.is_gguf:
@@ -78,10 +77,9 @@ class Gemma2(Gemma):
             hp.one_of("rope.freq_base_swa", self.shape.rope.base)
 
     def read_shape(self, hp: Hyperparameters) -> Shape:
-        window = (
-            hp.count("attention.sliding_window", 4096) if hp.is_gguf else hp.optional_count("sliding_window")
-        )
-        return self.with_windows(hp, window, self.period)
+        if hp.is_gguf:
+            return self.windowed_shape(hp, hp.count("attention.sliding_window", 4096), self.period)
+        return self.windowed_shape(hp, hp.optional_count("sliding_window"), self.period)
 
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         decoder = Decoder(graph, weights, self.shape, self.norm_offset)

@@ -35,25 +35,23 @@ class Gemma3(Gemma):
         base = hp.read(hp.positive, "rope.freq_base_swa", "rope_local_base_freq", 1e4)
         self.window_rope = Rope(self.shape.head_size, base)
         if not hp.is_gguf:  # rope_parameters may have another base for these layers, and a scaling
-            local = {
-                "rope_parameters": hp.section("rope_parameters").get("sliding_attention"),
-                "rope_theta": base,
-            }
-            self.window_rope = config_rope(
-                Hyperparameters(hp.model, local), self.shape.head_size, self.context
-            )
+            stated = hp.section("rope_parameters").get("sliding_attention")
+            local = Hyperparameters(hp.model, {"rope_parameters": stated, "rope_theta": base})
+            self.window_rope = config_rope(local, self.shape.head_size, self.context)
             hp.gguf_values["rope.freq_base_swa"] = self.window_rope.base
 
     def read_shape(self, hp: Hyperparameters) -> Shape:
         if hp.is_gguf:
-            return self.with_windows(hp, hp.optional_count("attention.sliding_window"), self.period)
+            return self.windowed_shape(hp, hp.optional_count("attention.sliding_window"), self.period)
         ropes = hp.section("rope_parameters")
         if set(ropes.stored) - {"full_attention", "sliding_attention"}:
             raise UnsupportedError(
                 f"{ropes.model}: only full_attention and sliding_attention are supported in it"
             )
         window, period = hp.optional_count("sliding_window"), hp.count("sliding_window_pattern", self.period)
-        return self.with_windows(hp.with_values(rope_parameters=ropes.get("full_attention")), window, period)
+        return self.windowed_shape(
+            hp.with_values(rope_parameters=ropes.get("full_attention")), window, period
+        )
 
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         weights.skip_all(r"(model\.)?(vision_tower|multi_modal_projector)\..*")

@@ -58,7 +58,7 @@ class Gpt2(Architecture):
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         weights.skip_all(r".*\.attn\.(masked_)?bias")  # causal masks, which older files hold
         decoder = Decoder(graph, weights, self.shape)
-        transposed = not self.from_gguf  # transformers keeps the layers' matrices as [input, output]
+        transposed = not self.is_gguf  # transformers keeps the layers' matrices as [input, output]
         x = decoder.embed()
         positions = weights.matrix("position_embd.weight", self.context, x.width)
         graph.add_to(x, graph.embed(positions, graph.positions))

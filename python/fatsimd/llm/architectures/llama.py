@@ -22,7 +22,7 @@ class Llama(Architecture):
 
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         decoder = Decoder(graph, weights, self.shape)
-        rope = decoder.rope(pairs=self.from_gguf)  # see gguf_row_order
+        rope = decoder.rope(pairs=self.is_gguf)  # see gguf_row_order
         x = decoder.embed()
         for layer in decoder.layers():
             qk, v = layer.qkv(layer.rmsnorm(x, "attn_norm"))

@@ -25,14 +25,13 @@ class Qwen3Moe(Qwen3):
         self.top_k = hp.read(hp.count, "expert_used_count", "num_experts_per_tok", None if gguf else 8)
         usual_ffn = (self.shape.ffn // self.top_k or None) if gguf else 768
         self.expert_ffn = hp.read(hp.count, "expert_feed_forward_length", "moe_intermediate_size", usual_ffn)
-        self.renormalize = gguf or hp.one_of("norm_topk_prob", False, True)
-        # In a folder, some layers may have one plain FFN instead, and all the gates and ups of a layer's
-        # experts may be one tensor.
-        step, listed = (
-            (1, []) if gguf else (hp.count("decoder_sparse_step", 1), hp.indices("mlp_only_layers"))
-        )
-        self.dense_layers = [layer for layer in range(self.layers) if layer in listed or (layer + 1) % step]
-        self.fused = not gguf and any(name.endswith("experts.gate_up_proj") for name in hp.tensors)
+        self.renormalize, self.fused = True, False
+        self.dense_layers: list[int] = []  # that have one plain FFN instead of experts
+        if not gguf:
+            self.renormalize = hp.one_of("norm_topk_prob", False, True)
+            self.fused = any(name.endswith("experts.gate_up_proj") for name in hp.tensors)
+            step, listed = hp.count("decoder_sparse_step", 1), hp.indices("mlp_only_layers")
+            self.dense_layers = [i for i in range(self.layers) if i in listed or (i + 1) % step]
         if self.top_k > self.experts:
             raise FileError(f"{hp.model}: the settings choose {self.top_k} of {self.experts} experts")
         unit = _native.constants().panel_pair_rows  # each expert must fill whole pairs of packed panels
@@ -46,7 +45,7 @@ class Qwen3Moe(Qwen3):
         if layer.index in self.dense_layers:
             return super().feed_forward(layer, x)
         graph, weights, count, ffn = layer.graph, layer.weights, self.experts, self.expert_ffn
-        first_half, second_half = (0, 1) if self.fused else (None, None)
+        first_half, second_half = (0, 1) if self.fused else (None, None)  # of gate_up_proj
         gate = weights.experts(f"{layer.prefix}ffn_gate_exps.weight", count, ffn, x.width, first_half)
         up = weights.experts(f"{layer.prefix}ffn_up_exps.weight", count, ffn, x.width, second_half)
         down = weights.experts(f"{layer.prefix}ffn_down_exps.weight", count, x.width, ffn)

@@ -29,9 +29,9 @@ _UNUSED = "vocab_size rope.scaling.finetuned tensor_data_layout pooling_type use
 class Shape:
     model: str  # for messages
     layers: int
-    context: int
-    width: int
-    ffn: int
+    context: int  # that it was trained for
+    width: int  # of the residual stream
+    ffn: int  # the width inside the FFN
     heads: int
     kv_heads: int
     head_size: int

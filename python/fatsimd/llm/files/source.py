@@ -66,7 +66,7 @@ def truncated(path: Path, part: str, end: int, size: int) -> FileError:
     )
 
 
-def damaged(path: Path, cause: str) -> FileError:
+def damaged(path: Path | str, cause: str) -> FileError:
     return FileError(f"{path}: {cause}; the file is damaged, so download or convert it again")
 
 

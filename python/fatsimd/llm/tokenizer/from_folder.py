@@ -43,10 +43,8 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
         )
     spec, config = read_json(folder / "tokenizer.json"), optional("config.json")
     # A multimodal model has its text hyperparameters one level down.
-    config = (config.get("text_config") or {}) | {
-        key: value for key, value in config.items() if value is not None
-    }
-    settings = optional("special_tokens_map.json") | optional("tokenizer_config.json")
+    config = (config.get("text_config") or {}) | {k: v for k, v in config.items() if v is not None}
+    tokenizer_config = optional("special_tokens_map.json") | optional("tokenizer_config.json")
     model = spec["model"]
     steps = pipeline_steps(spec.get("normalizer"), spec.get("pre_tokenizer"))
     byte_level = any(step["type"] == "ByteLevel" for step in steps)
@@ -60,12 +58,12 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
             options["unk_token"] = vocab[model["unk_id"]][0]
         vocab, scores = {token: id for id, (token, _) in enumerate(vocab)}, [score for _, score in vocab]
 
-    named = {
+    named = {  # such as bos_token
         key: value["content"] if isinstance(value, dict) else value
-        for key, value in settings.items()
+        for key, value in tokenizer_config.items()
         if key.endswith("_token") and isinstance(value, str | dict)
     }
-    added = _added(vocab, spec, settings, set(named.values()))
+    added = _added(vocab, spec, tokenizer_config, set(named.values()))
     ids = vocab | {token: entry.id for token, entry in added.items()}
     tokens = _by_id(folder, ids, config.get("vocab_size", 0))
     declared_ends = [ids.get(named.get("eos_token"))]
@@ -75,9 +73,8 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
     leading = _leading_token(spec)
     bos = ids.get(leading or named.get("bos_token"), config.get("bos_token_id"))
     bos = bos if type(bos) is int and 0 <= bos < len(tokens) else None
-    templates = _templates(
-        folder, settings.get("chat_template") or optional("chat_template.json").get("chat_template")
-    )
+    stated = tokenizer_config.get("chat_template") or optional("chat_template.json").get("chat_template")
+    templates = _templates(folder, stated)
     return Vocabulary(
         name=name,
         tokens=tokens,
@@ -91,7 +88,7 @@ def _vocabulary(name: str, folder: Path) -> Vocabulary:
         merges=partial(listed_merges, model["merges"] if kind == "BPE" else []),
         scores=scores,
         bos=bos,
-        add_bos=bos is not None and bool(leading or settings.get("add_bos_token")),
+        add_bos=bos is not None and bool(leading or tokenizer_config.get("add_bos_token")),
         stop_ids=frozenset(end_ids(added) | {id for id in declared_ends if id in range(len(tokens))}),
         template=templates.get("default"),
         tool_template=templates.get("tool_use"),
@@ -120,10 +117,10 @@ def _adds_space(step: dict[str, Any]) -> bool:
     return bool(step["type"] == "Prepend")
 
 
-def _added(vocab: Any, spec: Any, settings: Any, named: set[str]) -> dict[str, AddedToken]:
+def _added(vocab: Any, spec: Any, config: Any, named: set[str]) -> dict[str, AddedToken]:
     entries = [{"id": vocab[token], "content": token} for token in named if token in vocab and len(token) > 1]
     entries += spec.get("added_tokens") or []
-    entries += [entry | {"id": id} for id, entry in (settings.get("added_tokens_decoder") or {}).items()]
+    entries += [entry | {"id": id} for id, entry in (config.get("added_tokens_decoder") or {}).items()]
     return {
         entry["content"]: AddedToken(
             int(entry["id"]),

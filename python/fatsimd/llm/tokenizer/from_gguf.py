@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from fatsimd._errors import FileError, UnsupportedError
+from fatsimd.llm.files.source import damaged
 from fatsimd.llm.tokenizer.added_tokens import AddedToken
 from fatsimd.llm.tokenizer.pre_tokenizers import PRE_TOKENIZERS, PreTokenizer
 from fatsimd.llm.tokenizer.vocabulary import (
@@ -19,6 +20,7 @@ from fatsimd.llm.tokenizer.vocabulary import (
 )
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)  # GGUF's token types
+# Each special token's name in chat templates, and in GGUF's keys.
 _ROLES = {"bos": "bos", "eos": "eos", "eot": "eot", "eom": "eom", "unk": "unknown", "pad": "padding"}
 
 
@@ -35,13 +37,13 @@ def gguf_vocabulary(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
     byte_level = model == "gpt2"
     pre = _pre_tokenizer(name, value("ggml.pre", str)) if byte_level else PreTokenizer((), add_bos=True)
     tokens = array("ggml.tokens", str)
-    ids = {"unk": 0, "bos": 1, "eos": 2} if model == "llama" else {}
+    ids = {"unk": 0, "bos": 1, "eos": 2} if model == "llama" else {}  # SentencePiece's defaults
     for role, key in _ROLES.items():
         id = value(f"ggml.{key}_token_id", int, ids.pop(role, None))
         if id is not None and 0 <= id < len(tokens):
             ids[role] = id
         elif id is not None and role in ("bos", "eos"):
-            raise _invalid(name, f"ggml.{key}_token_id", f"is {id}, outside the {len(tokens)} tokens")
+            raise damaged(name, f"tokenizer.ggml.{key}_token_id is {id}, outside the {len(tokens)} tokens")
     has_types = "tokenizer.ggml.token_type" in metadata
     types = array("ggml.token_type", int, len(tokens)) if has_types else [NORMAL] * len(tokens)
     declared_ends = {ids[role] for role in ("eos", "eot", "eom") if role in ids}
@@ -81,23 +83,19 @@ def gguf_vocabulary(name: str, metadata: Mapping[str, Any]) -> Vocabulary:
     )
 
 
-def _invalid(name: str, key: str, cause: str) -> FileError:
-    return FileError(f"{name}: tokenizer.{key} {cause}; the file is damaged, so download or convert it again")
-
-
 def _value(name: str, metadata: Mapping[str, Any], key: str, kind: type, default: Any = None) -> Any:
     value = metadata.get(f"tokenizer.{key}")
     if value is not None and type(value) is not kind:
-        raise _invalid(name, key, f"is not of type {kind.__name__}")
+        raise damaged(name, f"tokenizer.{key} is not of type {kind.__name__}")
     return default if value is None else value
 
 
 def _array(name: str, metadata: Mapping[str, Any], key: str, kind: type, count: int | None = None) -> Any:
     array = _value(name, metadata, key, list)
     if array is None or (array and type(array[0]) is not kind):
-        raise _invalid(name, key, f"is missing or not an array of {kind.__name__}")
+        raise damaged(name, f"tokenizer.{key} is missing or not an array of {kind.__name__}")
     if count not in (None, len(array)):
-        raise _invalid(name, key, f"has {len(array)} entries for {count} tokens")
+        raise damaged(name, f"tokenizer.{key} has {len(array)} entries for {count} tokens")
     return array
 
 

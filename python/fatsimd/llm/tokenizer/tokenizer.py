@@ -59,7 +59,8 @@ class Tokenizer:
         return [self.bos, *ids] if self.add_bos and self.bos is not None else ids
 
     def detokenize(self, ids: Iterable[SupportsIndex]) -> str:
-        """The inverse of `tokenize`. Control tokens are written out; invalid UTF-8 becomes U+FFFD."""
+        """The inverse of `tokenize`, up to normalization. Control tokens are written out, and invalid UTF-8
+        becomes U+FFFD."""
         if not isinstance(ids, Iterable) or getattr(ids, "ndim", 1) == 0:
             raise ArgumentError(f"the ids are of type {type(ids).__name__}; give a list of integers")
         text = b"".join(map(self.bytes_of, ids)).decode(errors="replace")

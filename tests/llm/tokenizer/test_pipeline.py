@@ -66,6 +66,13 @@ def test_unigram_scores_an_unknown_character_alike_in_a_short_text(tmp_path):
     assert [tokenizer.tokenize("abc") for _ in range(5)] == [[1, 2]] * 5
 
 
+def test_a_sequence_of_normalizers_is_applied(tmp_path):
+    """As SentencePiece's spaces need. In version 0.20.0 such a sequence does nothing if it is run alone."""
+    metadata = {"model": "llama", "tokens": ["<unk>", "<s>", "</s>", "▁", "a", "▁a"], "scores": [0.0] * 6}
+    path = ggufs.write(tmp_path / "v.gguf", {f"tokenizer.ggml.{key}": metadata[key] for key in metadata})
+    assert load_tokenizer(path).tokenize("a a") == [5, 5]
+
+
 def test_only_bpe_is_written_as_gguf():
     with pytest.raises(UnsupportedError, match="WordPiece model"):
         vocabulary_metadata(folder_vocabulary("bert", folder_of(BERT)), 30522)
