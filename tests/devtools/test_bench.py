@@ -16,9 +16,9 @@ from fatsimd import _native, cli
 from fatsimd._native import counters
 from fatsimd.core import sensors
 from fatsimd.core.statistics import mean_ratio_interval, ratio_interval
-from fatsimd.devtools.bench import kernels, limits, workloads
+from fatsimd.devtools.bench import limits
 from fatsimd.devtools.bench.limits import streamed_bytes
-from fatsimd.devtools.bench.sections.kernels import blas
+from fatsimd.devtools.bench.sections.kernels import blas, runner, workloads
 from fatsimd.devtools.bench.sections.llm import meter, peers
 from fatsimd.llm.generate.runner import Runner
 
@@ -69,7 +69,7 @@ def compared(folder, tiny_gguf):
 
 
 def test_amx_gets_no_decode_row_and_no_share_of_the_vector_peak():
-    found = kernels._workloads(workloads.Target("matmul", "q4_0", "amx", 1), [])
+    found = runner._workloads(workloads.Target("matmul", "q4_0", "amx", 1), [])
     assert [workload.group for workload in found] == ["prefill"]
     row = {"kernel": "matmul.q4_0.amx", "threads": 1, "limit": "int8", "per_second": {"median": 2.0}}
     peak = {"name": "int8", "threads": 1, "per_second": 1.0}

@@ -9,8 +9,6 @@ from typing import Any
 from fatsimd import _native
 from fatsimd._errors import ArgumentError
 
-LARGEST_DIMENSION = 1 << 28  # TRANSITIONAL
-
 
 def whole(name: str, value: Any, least: int, most: int | None = None) -> int:
     """`value` as an int, if it is an integer from `least` to `most`. A bool does not count as one.

@@ -24,9 +24,6 @@ class Elapsed(NamedTuple):
         return Elapsed(self.wall - start.wall, self.cpu - start.cpu)
 
 
-Spent = Elapsed  # TRANSITIONAL
-
-
 def unknown(name: str, reason: str) -> dict[str, Any]:
     """How a receipt writes what could not be measured."""
     return {name: None, f"{name}_reason": reason}

@@ -15,7 +15,6 @@ from fatsimd.core.planner import Choices
 Shape = Literal["vector", "few", "tile"]
 SHAPES: tuple[Shape, ...] = ("vector", "tile")  # the shapes that the library knows: one row, or more
 FEW_ROWS = 16  # batches of 2 up to this many rows are "few". Without settings of their own they use "tile"'s
-BY_REQUEST = {"amx": 16}  # TRANSITIONAL
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,12 @@ from fatsimd import _native
 from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import real, thread_count, whole
 from fatsimd.devtools.bench import limits
-from fatsimd.devtools.bench.kernels import chosen_kernels, measure_kernels
 from fatsimd.devtools.bench.markdown import describe_machine, describe_threads
 from fatsimd.devtools.bench.report import CONFIDENCE, Record
 from fatsimd.devtools.bench.sections.audio import results as audio
 from fatsimd.devtools.bench.sections.exact import functions, matmul
 from fatsimd.devtools.bench.sections.kernels import blas
-from fatsimd.devtools.bench.sections.kernels.tables import kernel_tables
+from fatsimd.devtools.bench.sections.kernels import runner as kernels
 from fatsimd.devtools.bench.sections.llm import model, serving, startup, summary
 from fatsimd.devtools.bench.sections.llm.subject import Subject, find_subjects
 from fatsimd.devtools.bench.sections.llm.summary import DETAIL_TABLES, RESULT_TABLES
@@ -20,7 +19,7 @@ from fatsimd.devtools.bench.settings import SECTIONS, Settings
 
 # In the order of the Markdown report.
 _LLM_TABLES = (*RESULT_TABLES, startup.tables, serving.tables, *DETAIL_TABLES)
-_OTHER_TABLES = (limits.tables, blas.tables, functions.tables, audio.tables, matmul.tables, kernel_tables)
+_OTHER_TABLES = (limits.tables, blas.tables, functions.tables, audio.tables, matmul.tables, kernels.tables)
 _SAMPLES_PER_LIMIT = 15  # a limit is a best case, so it needs more chances at a quiet moment
 
 
@@ -40,7 +39,7 @@ def _check(settings: Settings) -> None:
     whole("--repetitions", settings.repetitions, 1)
     whole("--trial", settings.trial, 0)
     real("--seconds", settings.seconds, 0, 60 / _SAMPLES_PER_LIMIT)
-    chosen_kernels(settings.kernels)
+    kernels.chosen_kernels(settings.kernels)
 
 
 def measure(settings: Settings, report: Record) -> Iterator[str]:
@@ -58,8 +57,8 @@ def measure(settings: Settings, report: Record) -> Iterator[str]:
             limits.measure(report, count, _SAMPLES_PER_LIMIT * settings.seconds)
     if "kernels" in sections:
         yield "kernels"
-        report["kernels"] += measure_kernels(settings, threads)
-        if any(kernel["name"].startswith("matmul.f32.") for kernel in chosen_kernels(settings.kernels)):
+        report["kernels"] += kernels.measure(settings, threads)
+        if any(each["name"].startswith("matmul.f32.") for each in kernels.chosen_kernels(settings.kernels)):
             yield "float32 beside NumPy"
             report["blas"] += [blas.measure(count, repetitions) for count in threads]
     if "exact" in sections:

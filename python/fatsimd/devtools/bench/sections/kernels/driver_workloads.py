@@ -1,4 +1,4 @@
-"""Workloads for the audio kernels, which no plan reaches: for each a small program that calls it."""
+"""Workloads for the kernels that no plan reaches: those of audio streams, and of exact products."""
 
 import functools
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from fatsimd import dsp
+from fatsimd import _native, dsp
 from fatsimd.core.planner import WORD
-from fatsimd.devtools.bench.workloads import Target, Workload
+from fatsimd.devtools.bench.sections.kernels.workloads import Target, Workload
 from fatsimd.dsp.driver import executables
 from fatsimd.dsp.language import signals
 from fatsimd.dsp.library import recurrences
@@ -23,7 +23,7 @@ def _folded(x: dsp.Signal) -> dsp.Signal:
     return y.define(abs(x - 0.5 * dsp.delay(y)))
 
 
-# The input's channels, and the program.
+# For each audio kernel, a small program that calls it, after the number of its input's channels.
 _PROGRAMS: dict[str, tuple[int, Callable[[dsp.Signal], dsp.Signal]]] = {
     "map": (32, lambda x: x * x),
     "interpret": (32, _folded),
@@ -51,9 +51,9 @@ _PROGRAMS: dict[str, tuple[int, Callable[[dsp.Signal], dsp.Signal]]] = {
 
 
 class _Blocks:
-    def __init__(self, plan: executables.Executable, isa: str) -> None:
-        self._stream = dsp.Stream(plan, 1, profile=True, isa=isa)
-        self._block = np.random.default_rng(0).random((_FRAMES, plan.graph.channels), np.float32)
+    def __init__(self, executable: executables.Executable, isa: str) -> None:
+        self._stream = dsp.Stream(executable, 1, profile=True, isa=isa)
+        self._block = np.random.default_rng(0).random((_FRAMES, executable.graph.channels), np.float32)
 
     def reset(self, timed: bool) -> None:
         self._stream.reset()
@@ -66,14 +66,49 @@ class _Blocks:
 
 
 @functools.cache
-def _plan(kernel: str) -> executables.Executable:
+def _executable(kernel: str) -> executables.Executable:
     channels, function = _PROGRAMS[kernel]
     return executables.build(signals.trace(function, 48_000, channels)[0], Options())
 
 
 def audio_kernel(target: Target) -> Workload:
     """The work is the bytes of the kernel's widest signal."""
-    plan = _plan(kernel := target.op.removeprefix("dsp_"))
-    (lanes,) = (step.width for steps in plan.image.steps[1:] for step in steps if step.kernel == kernel)
+    built = _executable(kernel := target.op.removeprefix("dsp_"))
+    (lanes,) = (step.width for task in built.image.steps[1:] for step in task if step.kernel == kernel)
     shape = f"{_FRAMES} frames of {lanes} lanes"
-    return Workload("auxiliary", [_Blocks(plan, target.isa)], 1, WORD * _FRAMES * lanes, "cache", shape)
+    return Workload("auxiliary", [_Blocks(built, target.isa)], 1, WORD * _FRAMES * lanes, "cache", shape)
+
+
+class _Executions:
+    """Keeps the lines of every execution, since a product reports only its latest."""
+
+    def __init__(self, product: _native.Product) -> None:
+        self._product = product
+        self._lines: list[dict[str, Any]] = []
+
+    def reset(self, timed: bool) -> None:
+        self._lines = []
+
+    def execute(self, rows: int) -> None:
+        self._product.execute()
+        self._lines += self._product.report()["kernels"]
+
+    def report(self) -> dict[str, Any]:
+        return {"kernels": self._lines}
+
+
+def product_stage(target: Target) -> Workload:
+    direct = target.op == "ozaki_direct"
+    side, k = (16, 64) if target.isa == "scalar" else (96, 512)
+    a, b = (np.random.default_rng(0).standard_normal(shape) for shape in ((1, side, k), (1, k, side)))
+    out, substrate = np.empty((1, side, side)), "direct" if direct else target.format or "int16"
+    product = _native.Product(
+        a, b, out, None, target.threads, out_type="float64", substrate=substrate, isa=target.isa
+    )
+    product.execute()
+    facts = product.report()["product"]
+    if target.op == "ozaki_products":
+        work, limit = facts["narrow_multiply_adds"], "int8"
+    else:
+        work, limit = out.nbytes if target.op == "ozaki_rebuild" else a.nbytes + b.nbytes, "cache"
+    return Workload("auxiliary", [_Executions(product)], 1, work, limit, f"{side} x {k} x {side}")

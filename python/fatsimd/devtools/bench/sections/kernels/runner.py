@@ -8,12 +8,12 @@ from fnmatch import fnmatchcase
 from fatsimd import _native
 from fatsimd._errors import ArgumentError
 from fatsimd.core.receipt import unknown
-from fatsimd.devtools.bench import limits as machine
-from fatsimd.devtools.bench import workloads
-from fatsimd.devtools.bench.product_stages import product_stage
+from fatsimd.devtools.bench import limits
+from fatsimd.devtools.bench.markdown import missing_figures, samples_cell, table
 from fatsimd.devtools.bench.report import Record, spread
+from fatsimd.devtools.bench.sections.kernels import workloads
+from fatsimd.devtools.bench.sections.kernels.workloads import WIDTH, Target, Workload
 from fatsimd.devtools.bench.settings import Settings
-from fatsimd.devtools.bench.workloads import WIDTH, Target, Workload
 
 _ROWS = 4096
 
@@ -28,12 +28,12 @@ def chosen_kernels(patterns: Sequence[str]) -> list[Record]:
     return [kernel for kernel in usable if any(fnmatchcase(kernel["name"], each) for each in patterns)]
 
 
-def measure_kernels(settings: Settings, threads: Sequence[int]) -> Iterator[Record]:
+def measure(settings: Settings, threads: Sequence[int]) -> Iterator[Record]:
     for (op, format), variants in itertools.groupby(
         chosen_kernels(settings.kernels), lambda kernel: (kernel["op"], kernel["format"] or "")
     ):
         names = {kernel["isa"]: kernel["name"] for kernel in variants}
-        # A model gives such small operations to one thread, or a row to each.
+        # The other operations are so small that a model runs each row of them on a single thread.
         counts = threads if op in ("matmul", "attention") else [1]
         for count in counts:
             streamed: list[_native.Matrix] = []
@@ -48,12 +48,8 @@ def measure_kernels(settings: Settings, threads: Sequence[int]) -> Iterator[Reco
                     yield _row(name, count, "auxiliary", "") | unknown("per_second", "it has no workload")
                 for workload in found:
                     row = _row(name, count, workload.group, workload.shape)
-                    if rates := sample_rates(name, workload, settings.repetitions, settings.seconds):
-                        yield row | _rate(rates, workload.limit)
-                    else:
-                        yield row | unknown(
-                            "per_second", "the counters show that its workload never called it"
-                        )
+                    rates = sample_rates(name, workload, settings.repetitions, settings.seconds)
+                    yield row | _rate(rates, workload.limit)
 
 
 def _workloads(target: Target, streamed: list[_native.Matrix]) -> list[Workload]:
@@ -66,12 +62,11 @@ def _workloads(target: Target, streamed: list[_native.Matrix]) -> list[Workload]
         return [workloads.product(target, streamed, 1), prefill]
     if target.op == "attention":
         return [workloads.attention(target, tokens) for tokens in (1, 4 if slow else 64)]
-    if target.op.startswith("dsp_"):
-        from fatsimd.devtools.bench.audio_kernels import audio_kernel  # it needs NumPy
+    if target.op.startswith(("dsp_", "ozaki_")):
+        from fatsimd.devtools.bench.sections.kernels import driver_workloads as drivers  # it needs NumPy
 
-        return [audio_kernel(target)]
-    if target.op.startswith("ozaki_"):
-        return [product_stage(target)]
+        make = drivers.audio_kernel if target.op.startswith("dsp_") else drivers.product_stage
+        return [make(target)]
     return [workload] if (workload := workloads.auxiliary(target)) else []
 
 
@@ -97,7 +92,7 @@ def sample_rates(kernel: str, workload: Workload, repetitions: int, seconds: flo
 def _pack(format: str, threads: int) -> tuple[list[_native.Matrix], list[float], list[float]]:
     """Matrices that together overflow the caches, and how fast each was packed: into new memory, whose
     pages the system must first provide, and then again into the same."""
-    row_bytes, total = _native.row_bytes(format, WIDTH), machine.streamed_bytes()
+    row_bytes, total = _native.row_bytes(format, WIDTH), limits.streamed_bytes()
     rows = min(_ROWS, total // row_bytes)
     count = -(-total // (rows * row_bytes))
     source = memoryview(workloads.stored_rows(format, count * rows))
@@ -116,8 +111,32 @@ def _row(kernel: str, threads: int, group: str, shape: str) -> Record:
 
 
 def _rate(rates: list[float], limit: str) -> Record:
-    return {
-        "unit": "B" if limit in ("memory", "cache") else "MAC",
-        "per_second": spread(rates),
-        "limit": limit,
+    if not rates:
+        return unknown("per_second", "the counters show that its workload never called it")
+    unit = "B" if limit in ("memory", "cache") else "MAC"
+    return {"unit": unit, "per_second": spread(rates), "limit": limit}
+
+
+def tables(report: Record) -> Iterator[str]:
+    groups = {
+        "decode": "One token. Products stream their weights from memory; attention stays in the cache.",
+        "prefill": "A batch of tokens, without quantizing its activations, which is an auxiliary operation.",
+        "auxiliary": "Bytes read and written, within the cache.",
+        "packing, cold": "Stored bytes, packed into memory that the system must first provide.",
+        "packing, warm": "Stored bytes, packed again into the same memory.",
     }
+    measured = [row for row in report["kernels"] if row["per_second"]]
+    for group, text in groups.items():
+        rows = (
+            [
+                *(row[key] for key in ("kernel", "threads", "shape")),
+                f"{samples_cell(row['per_second']['samples'], 1e9)} G{row['unit']}/s",
+                "-" if row["share"] is None else f"{row['share']:.1%} of {limits.LABELS[row['limit']]}",
+            ]
+            for row in measured
+            if row["group"] == group
+        )
+        yield from table(f"Kernels: {group}", text, ["Kernel", "Threads", "Shape", "Speed", "Share"], rows)
+    yield from missing_figures(
+        (row["kernel"], row["per_second_reason"]) for row in report["kernels"] if not row["per_second"]
+    )
