@@ -1,9 +1,11 @@
 """Kernels for every instruction set, with the same bits on all, and language models, `exact` and `dsp`."""
 
+import functools
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fatsimd import _old_modules
 from fatsimd._errors import Error
 
 if TYPE_CHECKING:
@@ -49,16 +51,37 @@ _HOMES = {
     "subscribe": "core.events",
     "webhook": "core.events.receivers",
 }
+# A pickle names a class by its module. These are the modules of a release that have moved since, each with
+# the names that pickles take from it, and where those are now.
+_MOVED = {
+    "core.profiling": {},
+    "core.profiling.profile": {
+        "Profile": "tuning.profiles.profile",
+        **dict.fromkeys(("Cost", "Rate", "Span"), "tuning.profiles.tables"),
+    },
+    "llm.generation": {"Generation": "llm.generate.results"},
+    "llm.prompts": {"Prompt": "llm.generate.prompts"},
+    "llm.references": {"Reference": "llm.load", "load_reference": "llm.model"},
+    "llm.sampling": {"LogProbability": "llm.generate.sampler"},
+    "llm.scoring": {"Score": "llm.generate.scores"},
+}
 
-_old_modules.register()
+
+def _find(homes: dict[str, str], name: str) -> Any:
+    if name not in homes:
+        raise AttributeError(f"module 'fatsimd' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fatsimd.{homes[name]}"), name)
+
+
+for _old, _homes in _MOVED.items():  # stand-ins, which import nothing until one of their names is asked for
+    _module = sys.modules[f"fatsimd.{_old}"] = ModuleType(f"fatsimd.{_old}")
+    vars(_module)["__getattr__"] = functools.partial(_find, _homes)
 
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
         return importlib.import_module("fatsimd._native").version()
-    if name not in _HOMES:
-        raise AttributeError(f"module 'fatsimd' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"fatsimd.{_HOMES[name]}"), name)
+    value = globals()[name] = _find(_HOMES, name)
     return value
 
 

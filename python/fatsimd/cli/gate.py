@@ -8,9 +8,9 @@ from fatsimd.core.caches import cache_folder
 from fatsimd.core.statistics import percentile
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.gate import state
+from fatsimd.devtools.gate.candidate import CANNOT_JUDGE, Failed, Verdict
 from fatsimd.devtools.gate.judge import GATES, GateConfig, judge, record_baseline
 from fatsimd.devtools.gate.performance import LONGEST_WAIVER, PROCESSES, checked_waiver
-from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Verdict
 
 _PASSED_ON = "source", "model", "quant", "threads", "threshold", "repetitions"
 _OUTCOMES = {
@@ -26,42 +26,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-m", "--model", help="the model to run (default: SmolLM2-360M-Instruct at q8_0)")
     parser.add_argument("--quant", metavar="Q", help="quantize on load")
-    parser.add_argument(
-        "--only",
-        metavar="GATES",
-        help=f"some of {','.join(GATES)}, as for a bisection; that clears no release",
-    )
-    parser.add_argument(
-        "--source",
-        metavar="DIR",
-        type=Path,
-        default=Path(),
-        help="the checkout, for the sanitizers (default: .)",
-    )
-    parser.add_argument(
-        "--state",
-        metavar="DIR",
-        type=Path,
-        help="keeps baselines, waivers and history (default: gate/ in the cache)",
-    )
     parser.add_argument("--json", action="store_true")
-
     group = parser.add_argument_group("performance")
-    group.add_argument("--threads", metavar="N", type=int, help="default: the physical performance cores")
-    group.add_argument(
-        "--threshold",
-        metavar="PERCENT",
-        type=float,
-        default=GateConfig.threshold,
-        help="the drop that fails (default: %(default)g)",
-    )
-    group.add_argument(
-        "--repetitions",
-        metavar="N",
-        type=int,
-        default=GateConfig.repetitions,
-        help=f"in each of {PROCESSES} processes (default: %(default)s)",
-    )
+    for place, name, metavar, kind, summary in (
+        (parser, "only", "GATES", str, f"some of {','.join(GATES)}, for a bisection; that clears no release"),
+        (parser, "source", "DIR", Path, "the checkout, for the sanitizers (default: .)"),
+        (parser, "state", "DIR", Path, "keeps baselines, waivers and history (default: gate/ in the cache)"),
+        (group, "threads", "N", int, "default: the physical performance cores"),
+        (group, "threshold", "PERCENT", float, "the drop that fails (default: %(default)g)"),
+        (group, "repetitions", "N", int, f"in each of {PROCESSES} processes (default: %(default)s)"),
+    ):
+        default = getattr(GateConfig, name, None)
+        place.add_argument(f"--{name}", metavar=metavar, type=kind, default=default, help=summary)
     actions = group.add_mutually_exclusive_group()
     actions.add_argument(
         "--record-baseline", action="store_true", help="make this build the baseline, and judge nothing"

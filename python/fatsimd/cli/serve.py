@@ -10,6 +10,11 @@ from fatsimd.server.http.config import MEBIBYTE, ServerConfig
 if TYPE_CHECKING:
     from fatsimd.server.inference.served_model import ServedModel
 
+_ADDRESS = (
+    ("host", "HOST", str, "0.0.0.0 is every network (default: %(default)s)"),
+    ("port", "PORT", int, "0 is any free one (default: %(default)s)"),
+    ("api_key", "KEY", str, "default: FATSIMD_API_KEY, which `ps` does not show"),
+)
 _LIMITS = (
     ("slots", "N", int, "answers that run together (default: %(default)s)"),
     ("queue", "N", int, "answers that may wait; more get a 429 (default: %(default)s)"),
@@ -26,29 +31,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-speculate", dest="speculate", action="store_false", help="no drafts by prompt look-up"
     )
-    group = parser.add_argument_group("access")
-    group.add_argument(
-        "--host", default=ServerConfig.host, help="0.0.0.0 is every network (default: %(default)s)"
-    )
-    group.add_argument(
-        "--port", type=int, default=ServerConfig.port, help="0 is any free one (default: %(default)s)"
-    )
-    group.add_argument("--api-key", metavar="KEY", help="default: FATSIMD_API_KEY, which `ps` does not show")
+    access, limits = map(parser.add_argument_group, ("access", "limits"))
+    for group, flags in (access, _ADDRESS), (limits, _LIMITS):
+        for name, metavar, kind, summary in flags:
+            flag, default = "--" + name.replace("_", "-"), getattr(ServerConfig, name)
+            group.add_argument(flag, metavar=metavar, type=kind, default=default, help=summary)
     for flag, metavar, summary in (
         ("--allow-host", "NAME", "a further name by which clients reach the server"),
         ("--allow-origin", "ORIGIN", "a web site whose pages may call it"),
     ):
-        group.add_argument(flag, metavar=metavar, action="append", default=[], help=f"{summary}, or *")
+        access.add_argument(flag, metavar=metavar, action="append", default=[], help=f"{summary}, or *")
     group = parser.add_argument_group("profile")
     group.add_argument("--replan", action="store_true", help="test other plans live, and keep faster ones")
     group.add_argument("--store-profile", action="store_true", help="at the end, for `fatsimd tune`")
     group.add_argument("--no-profile", dest="profile", action="store_false", help="do not sample the work")
-    group = parser.add_argument_group("limits")
-    for name, metavar, kind, summary in _LIMITS:
-        flag = "--" + name.replace("_", "-")
-        group.add_argument(
-            flag, metavar=metavar, type=kind, default=getattr(ServerConfig, name), help=summary
-        )
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -14,10 +14,9 @@ from fatsimd.server.http.config import ServerConfig
 try:
     import uvicorn
 
-    from fatsimd.server.http.errors import application
     from fatsimd.server.http.listener import http_server, listen, url_of
+    from fatsimd.server.http.wire import application
     from fatsimd.server.inference.handler import Service
-    from fatsimd.server.inference.routes import service_routes
     from fatsimd.server.inference.served_model import ServedModel
     from fatsimd.server.monitoring import MonitorHooks, monitoring_routes
     from fatsimd.server.openai.routes import openai_routes
@@ -34,7 +33,7 @@ def serve(
         served = ServedModel(load(), config)
         service, read_profile = Service(served), served.profiler.recorder.profile if served.profiler else None
         hooks = MonitorHooks(served.describe_plan, read_profile, service.thread.change_kernels)
-        routes = [*openai_routes(service), *service_routes(service), *monitoring_routes(hooks, config)]
+        routes = [*openai_routes(service), *service.own_routes(), *monitoring_routes(hooks, config)]
         logging.basicConfig(format="%(message)s")
         gc.freeze()  # or each full collection would walk the vocabulary, and stall every stream
         server = http_server(application(routes), config, listener)

@@ -12,9 +12,8 @@ from starlette.routing import Route
 from fatsimd import _native
 from fatsimd.core import events
 from fatsimd.server.http.config import ServerConfig
-from fatsimd.server.http.errors import ApiError, application
 from fatsimd.server.http.listener import http_server, listen, url_of
-from fatsimd.server.http.wire import json_response
+from fatsimd.server.http.wire import ApiError, application, json_response
 from fatsimd.tuning.profiles.profile import Profile, to_document
 
 _SCHEMA = 1

@@ -21,7 +21,8 @@ import ggufs
 import needs
 from fatsimd._errors import OutOfMemoryError
 from fatsimd.llm.generate.scheduler import Scheduler
-from fatsimd.llm.jobs.batch import journal, recovery
+from fatsimd.llm.jobs.batch import job as job_module
+from fatsimd.llm.jobs.batch import journal
 from fatsimd.llm.jobs.replay import replay
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -301,7 +302,7 @@ def test_the_date_is_kept_across_a_resume(job, tmp_path, monkeypatch):
     assert expected[1]["prompt_digest"] == oracle.receipt["input"]["digest"]
     with monkeypatch.context() as patch:
         then = SimpleNamespace(today=lambda: datetime.date(2001, 2, 3))
-        patch.setattr(recovery, "datetime", SimpleNamespace(date=then))
+        patch.setattr(job_module, "datetime", SimpleNamespace(date=then))
         job.records(entries[:1], "-m", dated)
     assert "the date" in children.refusal(job.run(entries, "-m", dated, "--date", "2001-02-04"))
     assert job.run(entries, "-m", dated).returncode == 0

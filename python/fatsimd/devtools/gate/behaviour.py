@@ -6,8 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from fatsimd.devtools.bench.report import Record
-from fatsimd.devtools.gate.candidate import Candidate, run
-from fatsimd.devtools.gate.verdict import Failed, Unjudged, require
+from fatsimd.devtools.gate.candidate import Candidate, Failed, Unjudged, require, run
 
 # QEMU's models, oldest first. The last two of x86 are Haswells without a feature that AVX2 kernels need.
 OLDER_CPUS = {

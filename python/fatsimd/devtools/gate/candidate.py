@@ -9,13 +9,36 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
+from fatsimd._errors import Error
 from fatsimd.devtools.bench.report import Record
-from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Unjudged
 
 _TIMEOUT = 1800  # seconds, for one child
 _WINDOWS_CRASHES = {0xC000001D: "an illegal instruction", 0xC0000005: "an access violation"}
+Status = Literal["passed", "waived", "failed", "unjudged"]
+
+CANNOT_JUDGE = 125  # the exit status with which `git bisect run` skips a commit
+
+
+class Verdict(NamedTuple):
+    """A gate passes by returning, and otherwise raises one of the two errors below."""
+
+    status: Status
+    detail: str
+
+
+class Failed(Error):
+    """The evidence is against the build."""
+
+
+class Unjudged(Error):
+    """There is no evidence, which keeps the gate closed too."""
+
+
+def require(condition: object, failure: str) -> None:
+    if not condition:
+        raise Failed(failure)
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ from fatsimd._errors import ArgumentError, Error
 from fatsimd.core.checks import real, thread_count, whole
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.gate import behaviour, performance, state
-from fatsimd.devtools.gate.candidate import Candidate
+from fatsimd.devtools.gate.candidate import CANNOT_JUDGE, Candidate, Failed, Unjudged, Verdict
 from fatsimd.devtools.gate.memory import memory
-from fatsimd.devtools.gate.verdict import CANNOT_JUDGE, Failed, Unjudged, Verdict
 
 # Performance comes before memory, whose compilers would leave the machine hot.
 GATES = ("correctness", "instructions", "switches", "rollback", "performance", "memory")
@@ -68,15 +67,16 @@ def record_baseline(config: GateConfig) -> Record:
     """The build must first pass the correctness gate. Any waiver was for the old baseline, and is removed."""
     with _candidate(config) as candidate:
         behaviour.correctness(candidate, None)
+        key, threads = _case(candidate, config)
         baseline = {
-            "key": _key(candidate, config),
+            "key": key,
             "date": state.today().isoformat(),
             "build": candidate.info["build"],
             **{name: candidate.probe()[name] for name in behaviour.DIGESTS},
-            "speeds": performance.measure_speeds(candidate, _threads(candidate, config), config.repetitions),
+            "speeds": performance.measure_speeds(candidate, threads, config.repetitions),
         }
-    state.write(config.folder, f"baselines/{baseline['key']}", baseline)
-    state.remove(config.folder, f"waivers/{baseline['key']}")
+    state.write(config.folder, f"baselines/{key}", baseline)
+    state.remove(config.folder, f"waivers/{key}")
     return {"schema": state.SCHEMA, **baseline}
 
 
@@ -104,23 +104,21 @@ def _verdict(check: Callable[[], str | Verdict]) -> Verdict:
     return outcome if isinstance(outcome, Verdict) else Verdict("passed", outcome)
 
 
-def _threads(candidate: Candidate, config: GateConfig) -> int:
-    return config.threads or int(candidate.info["threads"])
-
-
-def _key(candidate: Candidate, config: GateConfig) -> str:
-    return performance.case_key(candidate, _threads(candidate, config))
+def _case(candidate: Candidate, config: GateConfig) -> tuple[str, int]:
+    """The key of the baseline, and the number of threads to measure on."""
+    threads = config.threads or int(candidate.info["threads"])
+    return performance.case_key(candidate, threads), threads
 
 
 def _baseline_if_any(candidate: Candidate, config: GateConfig) -> Record | None:
     """A missing model must not keep a wrong kernel from being found."""
     with contextlib.suppress(Unjudged):
-        return performance.read_baseline(config.folder, _key(candidate, config))
+        return performance.read_baseline(config.folder, _case(candidate, config)[0])
     return None
 
 
 def _performance(candidate: Candidate, config: GateConfig, run: Record) -> Verdict:
-    key = _key(candidate, config)
+    key, threads = _case(candidate, config)
     if not (baseline := performance.read_baseline(config.folder, key)):
         raise Unjudged(
             "there is no sound baseline for this machine, model and thread count; install a build that you "
@@ -128,7 +126,7 @@ def _performance(candidate: Candidate, config: GateConfig, run: Record) -> Verdi
         )
     if config.waiver:
         performance.grant(config.folder, key, config.waiver)
-    speeds = performance.measure_speeds(candidate, _threads(candidate, config), config.repetitions)
+    speeds = performance.measure_speeds(candidate, threads, config.repetitions)
     earlier = [each.get("speeds") for each in state.history(config.folder) if each.get("key") == key]
     references = {"the baseline": baseline["speeds"], "in the run before": earlier[-1] if earlier else None}
     run.update(key=key, speeds=speeds, flags=performance.drops(speeds, references))

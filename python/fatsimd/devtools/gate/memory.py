@@ -6,8 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from fatsimd.devtools.gate import state
-from fatsimd.devtools.gate.candidate import Candidate, run
-from fatsimd.devtools.gate.verdict import Failed, Unjudged
+from fatsimd.devtools.gate.candidate import Candidate, Failed, Unjudged, run
 
 TESTS = "tests/libsimd/test_c_programs.py"
 # Other tests may be skipped on some CPUs. Without these, no sanitizer has seen the kernels or the pool.

@@ -15,8 +15,7 @@ from fatsimd.core.statistics import percentile, ratio_interval
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.bench.sections.llm.summary import TESTS
 from fatsimd.devtools.gate import state
-from fatsimd.devtools.gate.candidate import Candidate
-from fatsimd.devtools.gate.verdict import Unjudged, Verdict
+from fatsimd.devtools.gate.candidate import Candidate, Unjudged, Verdict
 
 CONFIDENCE = 0.95
 FLAGGED_DROP = 0.10

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from fatsimd import _native
 from fatsimd._errors import Error
 from fatsimd.devtools.bench.report import Record
-from fatsimd.devtools.gate.verdict import CANNOT_JUDGE
+from fatsimd.devtools.gate.candidate import CANNOT_JUDGE
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompts import Prompt

@@ -16,7 +16,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fatsimd.server.http.config import ServerConfig
-from fatsimd.server.http.errors import ApiError
+from fatsimd.server.http.wire import ApiError
 
 _Check = Callable[[str, Headers], ApiError | None]
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from fatsimd._errors import StoppedError
 from fatsimd.llm.generate.scheduler import Scheduler
 from fatsimd.llm.generate.sequence import Delta, Sequence
-from fatsimd.server.http.errors import as_api_error
+from fatsimd.server.http.wire import as_api_error
 
 # Waking the event loop takes a core and the GIL from the model, so tokens that come quickly go together.
 _SECONDS_PER_DELIVERY = 0.025

@@ -2,21 +2,24 @@
 
 import asyncio
 import contextlib
+import threading
 import time
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
+from prometheus_client.exposition import choose_encoder
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from fatsimd.llm.generate.sequence import Sequence
-from fatsimd.server.http.errors import ApiError, as_api_error
-from fatsimd.server.http.wire import Json, encoded, event
+from fatsimd.server.http.config import MEBIBYTE
+from fatsimd.server.http.wire import ApiError, Json, as_api_error, encoded, event, json_response
 from fatsimd.server.inference.engine_thread import EngineThread, OutputQueue, Update
 from fatsimd.server.inference.metrics import Metrics
-from fatsimd.server.inference.receipts import ReceiptStore
 from fatsimd.server.inference.served_model import ServedModel
 
 _BODY_SECONDS = 60
@@ -30,6 +33,7 @@ _STREAM_HEADERS = {
 }
 
 _Result = TypeVar("_Result")
+_MOST_RECEIPT_BYTES = 8 * MEBIBYTE
 
 
 class ApiRequest(Protocol):
@@ -53,6 +57,25 @@ class ApiRequest(Protocol):
 Parser = Callable[[ServedModel, bytes], ApiRequest]
 
 
+class ReceiptStore:
+    """The latest receipts, kept as JSON so that their requests can be freed. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[tuple[str, str], bytes] = OrderedDict()
+        self._bytes, self._lock = 0, threading.Lock()
+
+    def keep(self, id: str, choice: int, receipt: bytes) -> None:
+        with self._lock:
+            while self._kept and self._bytes + len(receipt) > _MOST_RECEIPT_BYTES:
+                self._bytes -= len(self._kept.popitem(last=False)[1])
+            self._kept[id, str(choice)] = receipt
+            self._bytes += len(receipt)
+
+    def find(self, id: str, choice: str) -> bytes | None:
+        with self._lock:
+            return self._kept.get((id, choice))
+
+
 class Service:
     """What all requests share."""
 
@@ -67,6 +90,29 @@ class Service:
             return _Handler(self, parse)
 
         return Route(path, endpoint, methods=["POST"])
+
+    def own_routes(self) -> list[Route]:
+        """Those that belong to no vendor's API."""
+
+        async def receipt(request: Request) -> Response:
+            id, choice = request.path_params["id"], request.query_params.get("choice", "0")
+            if found := self.receipts.find(id, choice):
+                return Response(found, media_type="application/json")
+            message = (
+                f"there is no receipt for choice {choice:.9} of {id!r:.60}; only the latest ones are kept"
+            )
+            raise ApiError(message, code="receipt_not_found", status=404)
+
+        async def health(request: Request) -> Response:
+            if not self.thread.is_alive:
+                raise ApiError("the model's thread has ended; restart the server", status=503)
+            return json_response({"status": "ok"})
+
+        async def metrics(request: Request) -> Response:
+            encode, kind = choose_encoder(request.headers.get("accept", ""))
+            return Response(encode(self.metrics.registry), media_type=kind)
+
+        return [Route("/v1/receipts/{id}", receipt), Route("/health", health), Route("/metrics", metrics)]
 
     async def in_thread(self, work: Callable[[], _Result]) -> _Result:
         """For work whose time grows with the size of a request, so that other streams go on meanwhile."""

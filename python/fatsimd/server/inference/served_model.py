@@ -19,7 +19,7 @@ from fatsimd.llm.tuning.candidates import ReplanningRunner
 from fatsimd.llm.tuning.plan_view import describe_plan
 from fatsimd.llm.tuning.profiler import ProfilingRunner
 from fatsimd.server.http.config import MEBIBYTE, ServerConfig
-from fatsimd.server.http.errors import ApiError
+from fatsimd.server.http.wire import ApiError
 
 _KEPT_PER_SLOT = 3  # finished sequences in the prefix cache, as far as memory allows
 _MOST_DEFAULT_KV_BYTES = 8192 * MEBIBYTE

@@ -9,8 +9,7 @@ from fatsimd.llm.generate.openai_options import chat_logprobs
 from fatsimd.llm.generate.prompts import chat_prompt
 from fatsimd.llm.generate.sampler import LogProbability
 from fatsimd.llm.generate.sequence import Delta, Sequence
-from fatsimd.server.http.errors import ApiError
-from fatsimd.server.http.wire import Json
+from fatsimd.server.http.wire import ApiError, Json
 from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.messages import messages_of, tools_of
 from fatsimd.server.openai.parameters import (

@@ -7,8 +7,7 @@ from fatsimd.llm.generate.prompts import Prompt, text_prompt
 from fatsimd.llm.generate.sampler import LogProbability
 from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
-from fatsimd.server.http.errors import invalid_parameter
-from fatsimd.server.http.wire import Json
+from fatsimd.server.http.wire import Json, invalid_parameter
 from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.parameters import (
     MOST_ALTERNATIVES,

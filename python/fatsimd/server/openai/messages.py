@@ -7,8 +7,7 @@ from typing import Any
 
 from fatsimd.llm.chat.renderer import checked_message
 from fatsimd.llm.chat.tools import Tools
-from fatsimd.server.http.errors import ApiError, invalid_parameter
-from fatsimd.server.http.wire import Json
+from fatsimd.server.http.wire import ApiError, Json, invalid_parameter
 from fatsimd.server.openai.parameters import field
 
 _ROLES = {"developer": "system", "function": "tool"}

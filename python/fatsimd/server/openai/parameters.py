@@ -10,8 +10,7 @@ from fatsimd._errors import ArgumentError
 from fatsimd.core.checks import whole
 from fatsimd.llm.generate.openai_options import finite, format_schema, integral, normalized_options
 from fatsimd.llm.generate.options import Options, checked_options
-from fatsimd.server.http.errors import ApiError, invalid_parameter
-from fatsimd.server.http.wire import Json
+from fatsimd.server.http.wire import ApiError, Json, invalid_parameter
 
 MOST_ALTERNATIVES = 20
 _MOST_NESTING = 64

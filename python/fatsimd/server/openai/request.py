@@ -10,8 +10,7 @@ from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompts import Prompt
 from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
-from fatsimd.server.http.errors import ApiError
-from fatsimd.server.http.wire import Json, encoded, event
+from fatsimd.server.http.wire import ApiError, Json, encoded, event
 from fatsimd.server.inference.engine_thread import Update
 from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.parameters import field, integer_field

@@ -13,9 +13,9 @@ from typing import Any
 
 from fatsimd._errors import ArgumentError, Error, StoppedError, UnsupportedError
 from fatsimd.llm.generate.engine import Engine
+from fatsimd.llm.jobs.batch.local import versions
 from fatsimd.llm.jobs.batch.records import JobConfig, Output
 from fatsimd.llm.jobs.batch.requests import Request
-from fatsimd.llm.jobs.batch.worker import versions
 from fatsimd.llm.load import reference_of
 
 try:
@@ -42,7 +42,7 @@ def _task() -> Callable[[str, bytes], tuple[str, bytes | str]]:
 
         worker = get_worker()
         try:
-            from fatsimd.llm.jobs.batch.worker import answer_chunk
+            from fatsimd.llm.jobs.batch.local import answer_chunk
         except ImportError as error:
             return worker.address, f"cannot import fatsimd ({error}); install the same version everywhere"
         return worker.address, answer_chunk(client_versions, chunk, worker.state.nthreads)

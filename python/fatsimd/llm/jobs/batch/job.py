@@ -1,21 +1,95 @@
-"""Runs a checked input to its end, from wherever an earlier run stopped."""
+"""Runs a checked input to its end, from wherever an earlier run stopped.
+
+No file is changed until all that it holds is known to be this job's.
+"""
 
 import contextlib
-from collections.abc import Callable
-from itertools import islice
+import datetime
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from fatsimd._errors import UnsupportedError
+from fatsimd._errors import FileError, UnsupportedError
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.jobs.batch.inputs import Input
-from fatsimd.llm.jobs.batch.journal import open_journal
+from fatsimd.llm.jobs.batch.journal import UNTOUCHED, Journal, open_journal
 from fatsimd.llm.jobs.batch.local import answer_all
-from fatsimd.llm.jobs.batch.records import JobConfig, describe_model
-from fatsimd.llm.jobs.batch.recovery import Progress, resume, with_date
+from fatsimd.llm.jobs.batch.records import JobConfig, compact, describe_model, request_fields
+from fatsimd.llm.jobs.batch.requests import Request
 
 if TYPE_CHECKING:
     from fatsimd.llm.jobs.batch.cluster import Cluster
+
+
+@dataclass
+class Progress:
+    done: int = 0
+    failed: int = 0
+    first_failure: str | None = None
+
+    def add(self, error: str | None) -> None:
+        self.done += 1
+        if error is not None:
+            self.failed += 1
+            self.first_failure = self.first_failure or f"on line {self.done} of the output: {error}"
+
+
+def with_date(job: JobConfig, output: Journal, receipts: Journal | None) -> JobConfig:
+    """Sets the date to that of the records so far, or else to today."""
+    records = chain(output.records(), receipts.records() if receipts else ())
+    dates = (record["date"] for record, _ in records if "date" in record)
+    return replace(job, date=next(dates, str(datetime.date.today())))
+
+
+def resume(job: JobConfig, requests: Input, output: Journal, receipts: Journal | None) -> Progress:
+    """Checks the records against the requests, and cuts off what an interrupted run left half done."""
+    progress, size, receipts_size = Progress(), 0, 0
+    for record, end in _checked(job, requests, output):
+        if record["index"] != progress.done or "receipt" in record:
+            raise FileError(f"{output.path}: line {progress.done + 1} is not the next answer; {UNTOUCHED}")
+        progress.add(record.get("error"))
+        size = end
+    if receipts:
+        for record, end in _checked(job, requests, receipts):
+            if "receipt" not in record:
+                raise FileError(f"{receipts.path}: holds answers, not receipts; {UNTOUCHED}")
+            if record["index"] < progress.done:  # a receipt is written before its answer
+                receipts_size = end
+        receipts.keep(receipts_size)
+    output.keep(size)
+    return progress
+
+
+def _checked(job: JobConfig, requests: Input, journal: Journal) -> Iterator[tuple[dict[str, Any], int]]:
+    rest = iter(requests)
+    for number, (record, end) in enumerate(journal.records(), 1):
+        request = next((request for request in rest if request.index >= record["index"]), None)
+        if request is None:
+            difference: str | None = f"answers a request that {requests.name} does not have"
+        else:
+            difference = _difference(record, job, request, requests.name)
+        if difference:
+            raise FileError(f"{journal.path}: line {number} {difference}; {UNTOUCHED}")
+        yield record, end
+
+
+def _difference(record: dict[str, Any], job: JobConfig, request: Request, source: str) -> str | None:
+    """Why the record is not one that this job would write for the request, if it is not."""
+    now = request_fields(request, job)
+    if record["request_digest"] != now["request_digest"]:
+        return f"answers another request than line {request.line} of {source}"
+    compared = []
+    for section, label in (("model", "the model's {}"), ("settings", "{}")):
+        then = record[section] if isinstance(record.get(section), dict) else {}
+        names = then | now[section]
+        compared += [(label.format(name), then.get(name), now[section].get(name)) for name in names]
+    for what, *values in [*compared, ("the date", record.get("date"), now.get("date"))]:
+        old, new = ("unset" if value is None else compact(value) for value in values)
+        if old != new:
+            return f"was made with {what} {old:.80}, but now it is {new:.80}"
+    return None
 
 
 def run_job(

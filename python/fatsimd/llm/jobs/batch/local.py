@@ -1,8 +1,11 @@
-"""Answers requests in this process, in their order."""
+"""Answers requests in this process, in their order: for `fatsimd batch` itself, or as a Dask worker."""
 
+import pickle
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 
+from fatsimd import _native
 from fatsimd._errors import Error, FileError, OutOfMemoryError, UnsupportedError
 from fatsimd.core.machine import available_memory
 from fatsimd.llm.generate.engine import Engine
@@ -10,11 +13,15 @@ from fatsimd.llm.generate.prompts import chat_prompt
 from fatsimd.llm.generate.sequence import Sequence
 from fatsimd.llm.jobs.batch.records import JobConfig, Output, answer_output, error_output
 from fatsimd.llm.jobs.batch.requests import Request
+from fatsimd.llm.load import load_referenced
 
 _AHEAD_PER_SLOT = 64  # outputs that may be held while an earlier request is still running
 _KEPT = 4  # finished sequences in the prefix cache
 # These are the fault of the machine or the model, not of a request, so they end the run and leave no record.
 _FATAL = (OutOfMemoryError, UnsupportedError, FileError)
+# A worker runs one chunk at a time, on all its threads, which reads the weights once for each step. A chunk
+# on each thread would read them as many times as there are threads, and need as many KV caches.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def answer_all(engine: Engine, job: JobConfig, requests: Iterable[Request]) -> Iterator[Output]:
@@ -63,3 +70,22 @@ def _sequence(engine: Engine, job: JobConfig, request: Request) -> Sequence:
         return engine.sequence(request.prompt, request.options)
     prompt = chat_prompt(engine.tokenizer, request.messages or [], job.date, request.variables)
     return engine.sequence(prompt, request.options)
+
+
+def versions() -> str:
+    build = _native.info()["build"]
+    return f"fatsimd {build['version']} with numerics version {build['numerics']}"
+
+
+def answer_chunk(client_versions: str, chunk: bytes, threads: int) -> bytes | str:
+    """The pickled outputs, or what keeps this worker from making them."""
+    try:
+        if versions() != client_versions:
+            return f"has {versions()}, but the job needs {client_versions}; install the same everywhere"
+        reference, job, requests = pickle.loads(chunk)
+        threads = reference.threads or min(threads, _native.info()["threads"])
+        with _ONE_AT_A_TIME:
+            engine = load_referenced(reference._replace(threads=threads))
+            return pickle.dumps(list(answer_all(engine, job, requests)))
+    except (Error, OSError, MemoryError) as error:
+        return f"failed: {str(error) or 'not enough memory'}"
