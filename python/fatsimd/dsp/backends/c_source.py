@@ -9,7 +9,7 @@ from fatsimd.dsp import ir
 from fatsimd.dsp.backends.steps import KERNELS, Step
 from fatsimd.dsp.ir import GROUP
 from fatsimd.dsp.passes import templates
-from fatsimd.dsp.passes.branches import exclusive
+from fatsimd.dsp.passes.branches import exclusive_cone
 from fatsimd.dsp.passes.loops import Schedule
 
 
@@ -142,7 +142,7 @@ def _rare_sides(nodes: list[ir.Node], outputs: list[int]) -> dict[int, list[int]
     """For each "rarely", the nodes that only it needs."""
     roots = [index for index, node in enumerate(nodes) if node.op == "rarely"]
     uses = ir.users(ir.Graph(tuple(nodes), tuple(outputs), 0, 1, {})) if roots else []
-    return {root: exclusive(nodes, uses, root, ()) for root in roots}
+    return {root: exclusive_cone(nodes, uses, root, ()) for root in roots}
 
 
 def _branch(nodes: list[ir.Node], index: int, side: list[int], lanes: int) -> str:

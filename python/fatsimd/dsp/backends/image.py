@@ -92,11 +92,10 @@ def _ring_frames(schedule: Schedule, span: int) -> dict[int, int]:
         for index in uses[line]:
             op, _, _, attr, _ = nodes[index]
             longest = max(longest, attr if op == "delay" else attr[1] if op == "tap" else len(attr))
-            if any(
-                task_of[reader] != task_of[line] for reader in (uses[index] if op == "delay" else [index])
-            ):
+            readers = uses[index] if op == "delay" else [index]
+            if any(task_of[reader] != task_of[line] for reader in readers):
                 ahead = span
-        rings[line] = ir.padded(longest + ahead + GROUP)
+        rings[line] = ir.next_pow2(longest + ahead + GROUP)
     return rings
 
 
@@ -164,8 +163,8 @@ def make_image(schedule: Schedule) -> Image:
     for name, each in graph.parameters.items():
         for first in range(0, len(each.default), GROUP):
             lanes = min(GROUP, len(each.default) - first)
-            offset = memory.buffer("controls", TICK, ir.padded(lanes))
-            parameters[name, first] = offset, ir.padded(lanes), lanes, each.ramp, first_lanes[name] + first
+            offset = memory.buffer("controls", TICK, ir.next_pow2(lanes))
+            parameters[name, first] = offset, ir.next_pow2(lanes), lanes, each.ramp, first_lanes[name] + first
 
     writer = {port: number for number, steps in enumerate(tasks) for step in steps for port in step.outs}
     for number, steps in enumerate(tasks):

@@ -9,7 +9,7 @@ from fatsimd._native import audio_constants
 from fatsimd.dsp import ir
 from fatsimd.dsp.backends.spectra import vector_tables
 from fatsimd.dsp.ir import GROUP, RECURRENCES, Floats, Node
-from fatsimd.dsp.passes.loops import Loop, Schedule, is_spread, is_unwoven, states_in
+from fatsimd.dsp.passes.loops import Loop, Schedule, should_deinterleave, states_in
 from fatsimd.dsp.passes.templates import template
 
 # An image names them by their places in these.
@@ -101,12 +101,12 @@ def _interpreted(nodes: Sequence[Node], uses: list[list[int]], loop: Loop) -> St
 
 def _shuffles(nodes: Sequence[Node], loop: Loop, numbers: Iterator[int]) -> list[Step]:
     index, node = loop.nodes[0], nodes[loop.nodes[0]]
-    origins, width = ir.sources(nodes, node), nodes[node.args[0]].lanes
-    if is_spread(nodes, node) and node.lanes > 1:
+    origins, width = ir.lane_sources(nodes, node), nodes[node.args[0]].lanes
+    if ir.is_broadcast(nodes, node) and node.lanes > 1:
         return [Step("spread", node.lanes, (index,), node.args)]
     if node.lanes > 1 and all(nodes[arg].lanes == 1 for arg in node.args):
         return [Step("weave", node.lanes, (index,), tuple(arg for arg, _ in origins))]
-    if node.lanes == 1 == len(node.args) < width and is_unwoven(width, loop.nodes):
+    if node.lanes == 1 == len(node.args) < width and should_deinterleave(width, loop.nodes):
         picks = {nodes[pick].attr[0]: pick for pick in loop.nodes}
         outs = tuple(picks.get(lane, SpecialPort("temporary", next(numbers), 1)) for lane in range(width))
         duplicates = [(pick, first) for pick in loop.nodes if (first := picks[nodes[pick].attr[0]]) != pick]

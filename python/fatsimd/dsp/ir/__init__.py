@@ -217,9 +217,6 @@ def next_pow2(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-padded, sources = next_pow2, lane_sources  # TRANSITIONAL
-
-
 def users(graph: Graph) -> list[list[int]]:
     """For each node, the nodes that read it, once for each use. -1 stands for the graph's output."""
     found: list[list[int]] = [[] for _ in graph.nodes]

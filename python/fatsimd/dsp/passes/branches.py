@@ -34,9 +34,6 @@ def exclusive_cone(
     return sorted(inside - {root})
 
 
-exclusive = exclusive_cone  # TRANSITIONAL
-
-
 def wrap_sides(graph: Graph, guards: Mapping[int, Sequence[tuple[int, str]]]) -> tuple[Graph, int]:
     """`guards` has, for some selects, the position of a side and the op to wrap it in. The wrapper has the
     side's value where the condition chooses that side, and may skip computing it elsewhere."""

@@ -115,9 +115,6 @@ def should_deinterleave(lanes: int, picks: Sequence[int]) -> bool:
     return lanes <= 4 * len(picks)
 
 
-is_unwoven, is_spread = should_deinterleave, ir.is_broadcast  # TRANSITIONAL
-
-
 def _smallest_loops(schedule: Schedule) -> list[Loop]:
     graph, nodes = schedule.graph, schedule.graph.nodes
     loops = [Loop("recurrence", tuple(part)) for part in ir.recurrences(graph)]
