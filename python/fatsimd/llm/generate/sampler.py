@@ -14,7 +14,7 @@ from fatsimd._errors import Error
 from fatsimd.core.planner import WORD, Operation, Value, external, make_plan, scratch
 from fatsimd.llm.generate.options import Options
 
-_SETTINGS = struct.Struct("=QIIIffI")  # the layout of fatsimd_sampling
+_PARAMETERS = struct.Struct("=QIIIffI")  # the layout of fatsimd_sampling
 _DAMAGED = "the model's logits are NaN, so its weights are damaged; convert or download it again"
 
 Row = Any  # a buffer of one float32 for each token
@@ -52,7 +52,7 @@ class Sampler:
 
     def __init__(self, vocabulary: int) -> None:
         x, probabilities, width = external(vocabulary), scratch(vocabulary), {"width": vocabulary}
-        self._parameters, parameters = bytearray(_SETTINGS.size), external(_SETTINGS.size // WORD)
+        self._parameters, parameters = bytearray(_PARAMETERS.size), external(_PARAMETERS.size // WORD)
         self._scale, scale = array("f", [1]), external(1)
         draw = [
             Operation("softmax", probabilities, (x, scale), width),
@@ -69,7 +69,7 @@ class Sampler:
         else:
             self._scale[0] = min(max(1 / options.temperature, 1e-30), 1e30)
             filters = options.top_k, options.top_p, options.min_p
-            _SETTINGS.pack_into(self._parameters, 0, options.seed, options.choice, position, *filters, 0)
+            _PARAMETERS.pack_into(self._parameters, 0, options.seed, options.choice, position, *filters, 0)
             token = self._draw(row)
         if math.isnan(row[token]):
             raise Error(_DAMAGED)
