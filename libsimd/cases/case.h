@@ -10,7 +10,7 @@
 #include "cases/values.h"
 #include "fatsimd.h"
 
-/* Consecutive cases go through a cycle of scenarios, so that a few cases cover every kind of shape and value. */
+/* Consecutive cases go through a cycle of scenarios, so that a few cover every kind of shape and value. */
 struct fs_scenario {
     enum { FS_ONE_ROW, FS_FEW_ROWS, FS_MANY_ROWS } batch;
     enum { FS_EMPTY, FS_SHORT, FS_LONG } length;

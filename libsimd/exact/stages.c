@@ -46,7 +46,7 @@ bool fs_direct_is_faster(const struct fs_ozaki *z) {
                  columns = (double)fs_round_up(n, FS_OZAKI_PANEL);
     const double modular = 5000 + ((double)m + columns) * (150 + terms * (2.4 + 0.45 * moduli)) +
                            (double)fs_round_up(m, 6) * columns * moduli * (terms / 70 + 1);
-    /* The margin is for data with ties, zeros or few bits, which slows the direct way and needs fewer moduli. */
+    /* The margin is for data with ties, zeros or few bits: it slows the direct way, and needs fewer moduli. */
     return 1.25 * direct < modular;
 }
 

@@ -1,6 +1,5 @@
 #include "isa/neon.h"
 
-#include "isa/arm/q_doubles.h"
 #include "kernels/exact/ozaki/tile.h"
 
 /* SMLAL keeps a word's two products apart, so the tile's columns go in two halves of 24 sums. */
@@ -24,6 +23,7 @@ KERNEL void multiply_tile(const struct tile *tile, vi *restrict out) {
     }
 }
 
+#define HAS_MICROKERNEL
 #include "kernels/exact/ozaki/vector.h"
 
 const struct fs_kernel_entry fs_ozaki_neon[] = {OZAKI_KERNELS{0}};

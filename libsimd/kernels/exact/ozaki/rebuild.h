@@ -74,7 +74,7 @@ INLINE vd add_smaller(vd *sum, vd x) {
     return x - ((*sum += x) - before);
 }
 
-/* high + low, if that is the same for every low within `uncertainty`. Otherwise the lane is set in `*undecided`. */
+/* high + low, if it is the same for every low within `uncertainty`. Else the lane is set in `*undecided`. */
 INLINE vd round_checked(vd high, vd low, vd uncertainty, vl *undecided) {
     const vd margin = (vd)((vl)(uncertainty * 0x1.0001p0 + vd_abs(low) * 0x1p-51) & (uncertainty != 0));
     const vd above = high + (low + margin);

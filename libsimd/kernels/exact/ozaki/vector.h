@@ -1,5 +1,10 @@
-/* The vector form of the kernels in OZAKI_KERNELS, for fs_ozaki_sse41, fs_ozaki_avx2, fs_ozaki_avx512 and
- * fs_ozaki_neon. The including file first defines an int16 microkernel. Each header uses those before it. */
+/* The vector form of the kernels in OZAKI_KERNELS. The build makes the tables fs_ozaki_sse41, fs_ozaki_avx2
+ * and fs_ozaki_avx512 from it. neon.c includes it after its own int16 microkernel. Each header below uses
+ * those before it. */
+#include "kernels/exact/doubles.h"
+#ifndef HAS_MICROKERNEL
+#include "kernels/exact/ozaki/madd.h"
+#endif
 #include "kernels/exact/ozaki/scan.h"
 
 #include "kernels/exact/ozaki/residues.h"

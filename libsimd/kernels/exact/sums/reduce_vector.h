@@ -33,8 +33,8 @@ INLINE vd add_two_levels(vd *high, vd *low, vd term, vd minus_one) {
     return vd_multiply_add(step, minus_one, remainder);
 }
 
-/* Leaves the remainders in place of the values, and returns whether any is not 0. The first level's remainders add
- * up to less than BLOCK 2^-53 of its anchor, which gives the second's. */
+/* Leaves the remainders in place of the values, and returns whether any is not 0. Those of the first level
+ * add up to less than BLOCK 2^-53 of its anchor, which gives the second's. */
 KERNEL bool extract(struct fs_accumulator *sum, double *values, size_t count, double magnitude,
                     struct ahead ahead) {
     const vd upper = anchor_for(vd_splat(magnitude)), lower = upper * (8 * BLOCK * 0x1p-54);

@@ -87,7 +87,7 @@ FS_INLINE void gate(bool tanh_form, const struct fs_args *args, size_t first, si
 static void silu_gate(FS_KERNEL_PARAMETERS) { gate(false, args, first, last); }
 static void gelu_gate(FS_KERNEL_PARAMETERS) { gate(true, args, first, last); }
 
-/* Writes width / 2 cosines, then as many sines, times `value`. One row of them serves every head of every layer. */
+/* Writes width / 2 cosines, then as many sines, times `value`. They serve every head of every layer. */
 static void angles(FS_KERNEL_PARAMETERS) {
     for (size_t row = first; row < last; row++) {
         const fs_f32 *frequencies = fs_row(args->in[1], row);
