@@ -9,7 +9,7 @@ import children
 import needs
 import servers
 from fatsimd import _native
-from fatsimd.tuning.profiles import files
+from fatsimd.tuning.profiles.profile import Profile, stored_profile
 
 pytestmark = servers.LEGACY_API
 
@@ -61,11 +61,11 @@ def test_a_holder_of_the_key_watches_and_switches(tiny_gguf, tmp_path, monkeypat
         assert switches[:2] == [{"name": kernel, "on": False}, {"name": kernel, "on": True}]
 
         (tmp_path / "served.json").write_text(server.ask("/v1/profile").text)
-        profile = files.read_profile(tmp_path / "served.json")
-        assert profile.conditions["an answer finds a cached prefix"] == (3, 6) and files.stored() is None
+        profile = Profile.read(tmp_path / "served.json")
+        assert profile.conditions["an answer finds a cached prefix"] == (3, 6) and stored_profile() is None
         if hasattr(signal, "SIGKILL"):  # Windows cannot ask a process to end
             server.process.terminate()
-            assert server.process.wait(60) == 0 and files.stored().shapes == profile.shapes
+            assert server.process.wait(60) == 0 and stored_profile().shapes == profile.shapes
 
 
 def test_another_process_serves_them_without_the_models():

@@ -1,6 +1,7 @@
 """The search, on an invented machine: its kernels cost what a test says, and its time is made up."""
 
 import random
+import statistics
 from array import array
 from dataclasses import dataclass, field
 
@@ -95,6 +96,13 @@ def test_a_real_gain_is_found_through_noise_and_only_where_it_is(shape, fields):
     assert outcome.settings == {UP: Setting(**fields)}
     assert outcome.gain.low < 2 / 1.8 < outcome.gain.high  # as it is for 95% of the seeds
     assert reasons(outcome, site=DOWN, **fields) == {"no_gain"}
+
+
+def test_the_gain_is_unbiased_and_its_interval_has_the_stated_coverage():
+    cost = faster_with(only=UP, prefetch=2048)
+    gains = [Machine(cost, noise=0.03, seed=seed).search(4).gain for seed in range(60)]
+    assert sum(gain.low < 2 / 1.8 < gain.high for gain in gains) >= 52  # 57 are expected
+    assert statistics.geometric_mean(gain.estimate for gain in gains) == pytest.approx(2 / 1.8, rel=0.003)
 
 
 def test_width_and_threads_are_chosen_together():

@@ -13,7 +13,7 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -23,7 +23,7 @@ from fatsimd._errors import ArgumentError, FileError, MismatchError
 from fatsimd.core.caches import cache_folder, read_record, write_record
 from fatsimd.core.events import emit
 from fatsimd.core.planner import Operation
-from fatsimd.tuning.settings import Setting, Shape, Tuning, enabled, operation_of
+from fatsimd.tuning.settings import SHAPES, Setting, Shape, Tuning, enabled, operation_of
 
 _SCHEMA = 1
 _KEPT = 8  # tunings under one key
@@ -50,6 +50,13 @@ class Lookup:
     key: Key
     tuning: Tuning  # empty, unless one is stored
     receipt: dict[str, Any]  # the receipt's section "tuning"
+    # The shapes that still follow the check at first use, because no search has replaced its choices.
+    unsearched: Sequence[Shape] = SHAPES
+
+    def over(self, checked: Tuning) -> Tuning:
+        """What is to run, given the choices of the check at first use."""
+        searched = {shape: each for shape, each in self.tuning.items() if shape not in self.unsearched}
+        return {**searched, **{shape: each for shape, each in checked.items() if shape in self.unsearched}}
 
 
 def make_key(operations: Iterable[Operation], batch: int, threads: int, info: Mapping[str, Any]) -> Key:
@@ -77,9 +84,11 @@ def look_up(operations: Iterable[Operation], batch: int, threads: int) -> Lookup
     for path in _entries(str(key)):
         if record := _read(path, key):
             tuning = _permitted(record["choices"], usable)
-            hit = {"status": "hit", "reason": None, "choices": describe(tuning)}
+            unsearched = [shape for shape in SHAPES if record.get(f"{shape}_unsearched") is True]
+            choices = describe(tuning) | {shape: {} for shape in unsearched}
+            hit = {"status": "hit", "reason": None, "choices": choices}
             hit |= {name: record[name] for name in ("budget_seconds", "rejected")}
-            return Lookup(key, tuning, miss | hit)
+            return Lookup(key, tuning, miss | hit, unsearched)
         miss["reason"] = "unsound_file"
     return Lookup(key, {}, miss)
 
@@ -92,14 +101,15 @@ def describe(tuning: Tuning) -> dict[str, Any]:
     }
 
 
-def save(key: Key, subject: str, tuning: Tuning, budget: float, rejected: list[dict[str, Any]]) -> bool:
-    """Returns whether it could be stored. `subject` is the name by which `roll_back` finds it."""
+def save(key: Key, subject: str, tuning: Tuning, budget: float, rejected: list[Any], **flags: bool) -> bool:
+    """Returns whether it could be stored. `subject` is the name by which `roll_back` finds it.
+    The flag SHAPE_unsearched says that a shape's settings are only those of the check at first use."""
     if not enabled():
         return False
     earlier = _entries(str(key))
     number = max(time.time_ns() // 1000, _number(earlier[0]) + 1 if earlier else 0)  # clocks can go back
     record: dict[str, Any] = {"key": str(key), "subject": subject, "choices": describe(tuning)}
-    record |= {"budget_seconds": budget, "rejected": rejected}
+    record |= {"budget_seconds": budget, "rejected": rejected, **flags}
     if not write_record(f"tuning/{key}/{number}-{os.urandom(4).hex()}.json", _SCHEMA, record):
         return False
     for path in earlier[_KEPT - 1 :]:

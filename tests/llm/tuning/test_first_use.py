@@ -165,6 +165,24 @@ def test_the_narrower_kernel_is_checked_in_turn_unless_it_is_a_timed_one(machine
     assert ran(receipt(load())) == {"vector": WIDEST, "tile": NEXT}
 
 
+def test_two_level_kernels_both_give_way_to_a_faster_third(machine, load):
+    machine.costs = {(WIDEST, "tile"): 2, (NEXT, "tile"): 2}
+    seen = receipt(load())
+    assert ran(seen) == {"vector": WIDEST, "tile": THIRD}
+    row = rows(seen)[KERNEL]
+    assert (row["rival"], row["gives_way"]) == (f"{OPERATION}.{NEXT}", ["tile"])
+    assert row["ratios"]["tile"] == {"estimate": 2, "low": 2, "high": 2, "rival": f"{OPERATION}.{THIRD}"}
+
+
+def test_another_thread_may_add_a_result_while_the_file_is_written(machine, load, monkeypatch):
+    def write_record(file, schema, record):
+        for name in record["findings"]:
+            checker._results[f"after {name}"] = []
+
+    monkeypatch.setattr(checker, "write_record", write_record)
+    load()
+
+
 def test_noise_demotes_nothing_and_hides_no_slow_kernel(machine):
     draw = random.Random(0)
     machine.noise = lambda: draw.lognormvariate(0, 0.2) * (50 if draw.random() < 0.1 else 1)
@@ -217,6 +235,16 @@ def test_the_tuner_starts_from_the_check_and_a_stored_tuning_wins(machine, load)
     assert ran(receipt(load()))["tile"] == NEXT
     tuner.adopt(load()._engine, {})
     assert ran(receipt(load()))["tile"] == WIDEST
+
+
+def test_a_tuning_without_a_search_does_not_prolong_a_finding(machine, load, monkeypatch):
+    machine.costs = {(WIDEST, "tile"): 2}
+    for _ in range(2):
+        tuner.tune(load()._engine, 1, harness=tuner.Harness(iter(range(10**6)).__next__))
+    assert tuner.stored_tuning(load()._engine)["tile"]
+    machine.costs = {}
+    monkeypatch.setattr(checker, "time", SimpleNamespace(time=lambda: 1e11))
+    assert not tuner.stored_tuning(load()._engine).get("tile")
 
 
 def test_a_later_process_does_no_work(machine, load):

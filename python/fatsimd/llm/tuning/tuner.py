@@ -60,10 +60,14 @@ def tune(
         )
     tuning = {**baseline, **{shape: outcome.settings for shape, outcome in outcomes.items()}}
     rejected = [row for outcome in outcomes.values() for row in outcome.rejected]
+    searched = {shape for shape, outcome in outcomes.items() if outcome.seconds_needed is None}
+    # The check's findings expire, so those that no search has confirmed must not be stored for good.
+    flags = {f"{each}_unsearched": True for each in set(found.unsearched) - searched if baseline.get(each)}
+    subject = subject_of(engine.checkpoint.name)
     return {
         "schema": 1,
         "key": str(found.key),
-        "stored": store.save(found.key, subject_of(engine.checkpoint.name), tuning, budget, rejected),
+        "stored": store.save(found.key, subject, tuning, budget, rejected, **flags),
         "budget_seconds": budget,
         "spent_seconds": harness.timer() - start,
         "profile": {
@@ -100,7 +104,7 @@ def rollback(model: str | os.PathLike[str] | None = None) -> str | None:
 def stored_tuning(engine: Engine) -> Tuning:
     """What loading the model again would run."""
     found = look_up(engine)
-    return found.tuning if found.receipt["status"] == "hit" else untuned(engine)
+    return found.over(untuned(engine)) if found.unsearched else found.tuning
 
 
 def untuned(engine: Engine) -> Tuning:

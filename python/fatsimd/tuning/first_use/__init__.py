@@ -1,6 +1,6 @@
 """The check at first use of kernels that the project has not timed on hardware.
 
-A wrong kernel is switched off, and a slow one gives way to the next narrower. Where only timed instruction
+A wrong kernel is switched off, and a slow one gives way to a narrower one. Where only timed instruction
 sets run, the modules that do this are not imported.
 """
 

@@ -18,7 +18,7 @@ from fatsimd.tuning import store
 from fatsimd.tuning.settings import SHAPES, Shape
 
 _SCHEMA = 1
-_TOO_SLOW = 1.15  # times the time of the rival, which is the next narrower kernel
+_TOO_SLOW = 1.15  # times the time of a rival, which is a narrower kernel
 _TIMED_OPERATIONS = ("matmul.", "attention.")  # the others take too little of a model's time to matter
 # A test takes milliseconds, and the load on the core's other hardware thread can favour one kernel for all
 # that time, which no interval covers. So the finding that a kernel is too slow expires, and the kernel is
@@ -60,20 +60,27 @@ def check_kernels(
     narrower: defaultdict[Shape, dict[str, str]] = defaultdict(dict)
     to_time = [operation for operation in correct if operation.startswith(_TIMED_OPERATIONS)]
     for operation, shape in itertools.product(to_time, SHAPES):
-        for isa, rival in itertools.pairwise(correct[operation]):
+        isa, *rivals = correct[operation]
+        # Not only the next narrower one: two untimed kernels can be level, and both lose to a timed one.
+        for rival in rivals:
             if isa in timed_isas:
                 break
             kernel = f"{operation}.{isa}"
             if isa == info["isa"]["requested"]:
                 rows[kernel]["verdict"] = "requested"
                 break
-            if not _is_too_slow(rows[kernel], rival, shape):
+            if rival == "scalar" and shape in rows[kernel]["ratios"]:  # it is level with a vector kernel
                 break
-            narrower[shape][operation] = rival
-            emit("fallback", f"{kernel} is slower than {rival}", kernel=kernel, shape=shape, reason="slower")
+            if _is_too_slow(rows[kernel], rival, shape):
+                isa = narrower[shape][operation] = rival
+                message = f"{kernel} is slower than {rival}"
+                emit("fallback", message, kernel=kernel, shape=shape, reason="slower")
+            if rival in timed_isas:
+                break
     if any(not row["cached"] for row in rows.values()):
         _load_results(file, key.machine)  # another process may have added some meanwhile
-        write_record(file, _SCHEMA, {"machine": key.machine, "findings": _results})
+        # A copy, because another thread may add a result while this one writes.
+        write_record(file, _SCHEMA, {"machine": key.machine, "findings": _results.copy()})
     return dict(narrower), [rows[name] for name in sorted(rows)]
 
 
@@ -107,14 +114,13 @@ def _verify(kernel: str, key: store.Key) -> Row | None:
 
 
 def _is_too_slow(row: Row, rival: str, shape: Shape) -> bool:
-    """Times the row's kernel against its rival, unless that result is cached, and writes it into the row."""
+    """Times the row's kernel against a rival, unless that result is cached, and writes it into the row."""
     operation, _, isa = row["kernel"].rpartition(".")
     name, now = f"{operation}.{isa}/{rival} {shape}", time.time()
     ratio = _results.get(name, [])  # the estimate, and the low and high ends of its interval
     found_at, lifetime, *_ = [*_results.get(f"{name} lifetime", []), 0.0, 0.0]  # zeros if none is stored
-    if len(ratio) != 3 or (
-        ratio[1] > _TOO_SLOW and abs(now - found_at) >= lifetime
-    ):  # the clock may be set back
+    has_expired = abs(now - found_at) >= lifetime  # also if the clock has been set back
+    if len(ratio) != 3 or (ratio[1] > _TOO_SLOW and has_expired):
         from fatsimd.tuning.first_use.microbenchmarks import slowdown
 
         found = slowdown(operation, isa, rival, shape, _TOO_SLOW)
@@ -123,8 +129,12 @@ def _is_too_slow(row: Row, rival: str, shape: Shape) -> bool:
             lifetime = min(_LIFETIME_GROWTH * lifetime, _MAX_LIFETIME) or _FIRST_LIFETIME
             _results[f"{name} lifetime"] = [now, lifetime]
         row["cached"] = False
-    row["ratios"][shape] = dict(zip(("estimate", "low", "high"), ratio, strict=True))
-    if ratio[1] > _TOO_SLOW:
+    found_ratio, is_slow = dict(zip(("estimate", "low", "high"), ratio, strict=True)), ratio[1] > _TOO_SLOW
+    if shape not in row["ratios"]:  # its first rival is the next narrower kernel
+        row["rival"], row["ratios"][shape] = f"{operation}.{rival}", found_ratio
+    elif is_slow:  # a later rival is only named if it wins
+        row["ratios"][shape] = found_ratio | {"rival": f"{operation}.{rival}"}
+    if is_slow:
         row["gives_way"].append(shape)
-    row |= {"rival": f"{operation}.{rival}", "verdict": "slower" if row["gives_way"] else "kept"}
-    return shape in row["gives_way"]
+    row["verdict"] = "slower" if row["gives_way"] else "kept"
+    return is_slow
