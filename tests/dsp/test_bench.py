@@ -11,8 +11,7 @@ import needs
 from fatsimd import dsp
 from fatsimd.cli import main
 from fatsimd.devtools.bench.sections.audio import c_peers, numba_loops, results, runner
-from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES
-from fatsimd.devtools.bench.sections.audio.implementations import Implementation
+from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES, Implementation
 
 
 @pytest.mark.slow

@@ -19,6 +19,12 @@ They take turns, one repetition each, and each turn starts with a 16-token promp
 At a depth, fatsimd fills its cache once. A peer with -d does too, and so does all its repetitions in one
 turn. A peer with only -gp refills it for every repetition, and has no figure for a prompt at a depth.
 """
+_SECTIONS = """some of kernels,model,startup,serve,exact,exact-matmul,dsp (default: the first three).
+kernels: every usable variant as a share of the machine's limits, and float32 beside NumPy;
+model: speeds, latencies, costs and a profile; startup: process start to first token, warm and cold;
+serve: one stream and eight over HTTP; exact: fatsimd.exact beside math.fsum, NumPy and SciPy;
+exact-matmul: exact.matmul beside DGEMM, long double, xprec and python-flint;
+dsp: audio programs beside plain C, Faust, numba, SciPy, NumPy and pedalboard"""
 
 
 def _numbers(text: str) -> list[int]:
@@ -40,86 +46,40 @@ def _add_numbers(group: Any, flag: str, help: str) -> None:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _METHOD
-    parser.add_argument(
-        "--only",
-        metavar="SECTIONS",
-        help="some of kernels,model,startup,serve,exact,exact-matmul,dsp (default: the first three). "
-        "kernels: every usable variant as a share of the "
-        "machine's limits, and float32 beside NumPy; model: speeds, latencies, costs and a profile; "
-        "startup: process start to first token, warm and cold; serve: one stream and eight over HTTP; "
-        "exact: fatsimd.exact beside math.fsum, NumPy and SciPy; "
-        "exact-matmul: exact.matmul beside DGEMM, long double, xprec and python-flint; "
-        "dsp: audio programs beside plain C, Faust, numba, SciPy, NumPy and pedalboard",
-    )
+    parser.add_argument("--only", metavar="SECTIONS", help=_SECTIONS)
     _add_numbers(parser, "--threads", "default: the physical performance cores, and for the model also 1")
     _add_setting(parser, "-r", "--repetitions", help="default: %(default)s")
 
     group = parser.add_argument_group("model")
-    group.add_argument(
-        "-m",
-        "--model",
-        nargs="+",
-        action="extend",
-        help="one or more GGUF files, Hugging Face folders or repositories "
-        "(default: SmolLM2-360M-Instruct at q8_0)",
-    )
-    group.add_argument("--quant", metavar="Q", help="quantize on load; not with --peer")
-    group.add_argument(
-        "--kv-cache", choices=("f16", "q8_0"), default="f16", help="for the peers too (default: f16)"
-    )
+    add = group.add_argument
+    summary = "one or more GGUF files, Hugging Face folders or repositories "
+    summary += "(default: SmolLM2-360M-Instruct at q8_0)"
+    add("-m", "--model", nargs="+", action="extend", help=summary)
+    add("--quant", metavar="Q", help="quantize on load; not with --peer")
+    add("--kv-cache", choices=("f16", "q8_0"), default="f16", help="for the peers too (default: f16)")
     for flag in "--prompt", "--generate":
         _add_setting(group, flag, help="tokens; 0 skips it (default: %(default)s)")
     _add_numbers(group, "--depth", "tokens already in the cache (default: 0)")
-    group.add_argument(
-        "--peer",
-        metavar="'[LABEL=]LLAMA_BENCH [FLAGS]'",
-        action="append",
-        default=[],
-        help="a llama-bench of llama.cpp or ik_llama.cpp to take turns with; may be repeated. "
-        "Without FLAGS, a trial on each file chooses -fa and -rtr, for prompt and generation separately",
-    )
-    group.add_argument(
-        "--peer-server",
-        metavar="'[LABEL=]LLAMA_SERVER [FLAGS]'",
-        action="append",
-        default=[],
-        help="a llama-server to take turns with in the section serve; may be repeated, to try flags",
-    )
-    _add_setting(
-        group,
-        "--trial",
-        help="the trial's prompt tokens; it generates a sixteenth as many. Flags replace "
-        "`-fa 1 -rtr 1` if they are 5%% faster, and 0 takes those untried (default: %(default)s)",
-    )
+    summary = "a llama-bench of llama.cpp or ik_llama.cpp to take turns with; may be repeated. Without "
+    summary += "FLAGS, a trial on each file chooses -fa and -rtr, for prompt and generation separately"
+    add("--peer", metavar="'[LABEL=]LLAMA_BENCH [FLAGS]'", action="append", default=[], help=summary)
+    summary = "a llama-server to take turns with in the section serve; may be repeated, to try flags"
+    add("--peer-server", metavar="'[LABEL=]LLAMA_SERVER [FLAGS]'", action="append", default=[], help=summary)
+    summary = "the trial's prompt tokens; it generates a sixteenth as many. Flags replace "
+    summary += "`-fa 1 -rtr 1` if they are 5%% faster, and 0 takes those untried (default: %(default)s)"
+    _add_setting(group, "--trial", help=summary)
 
     group = parser.add_argument_group("kernels")
-    group.add_argument(
-        "--kernel",
-        metavar="PATTERN",
-        action="append",
-        help="only these, such as 'matmul.q4_*'; may be repeated",
-    )
+    summary = "only these, such as 'matmul.q4_*'; may be repeated"
+    group.add_argument("--kernel", metavar="PATTERN", action="append", help=summary)
     _add_setting(group, "--seconds", metavar="S", help="of one sample (default: %(default)s)")
 
-    group = parser.add_argument_group("output")
-    group.add_argument(
-        "--json", action="store_true", help="print every sample, in place of the Markdown report"
-    )
-    group.add_argument(
-        "--out",
-        metavar="DIR",
-        type=Path,
-        help="write bench.json, bench.md and bench.svg there, as results come in",
-    )
-    group.add_argument(
-        "--from",
-        dest="saved",
-        metavar="JSON",
-        type=Path,
-        nargs="+",
-        action="extend",
-        help="measure nothing, but merge saved reports; of two equal cases the later one stands",
-    )
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print every sample, in place of the Markdown report")
+    summary = "write bench.json, bench.md and bench.svg there, as results come in"
+    add("--out", metavar="DIR", type=Path, help=summary)
+    summary = "measure nothing, but merge saved reports; of two equal cases the later one stands"
+    add("--from", dest="saved", metavar="JSON", type=Path, nargs="+", action="extend", help=summary)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -30,13 +30,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, command in ("run", run_command), ("batch", batch):
         workload = action(name, f"profile `fatsimd {name}`", functools.partial(_profile_model, command))
         command.configure(workload)
-        add_recording_options(workload)
+        _add_recording_options(workload)
 
     effect = dsp.add_profile_command(actions)
-    effect.set_defaults(act=lambda arguments: report(dsp.record_profile(arguments), arguments))
-    add_recording_options(effect)
+    effect.set_defaults(act=lambda arguments: _report(dsp.record_profile(arguments), arguments))
+    _add_recording_options(effect)
 
-    show = action("show", "print a profile", _show)
+    show = action("show", "print a profile", lambda arguments: _print(_find(arguments.which), arguments))
     show.add_argument("which", metavar="PROFILE", nargs="?", help=_WHICH)
     show.add_argument("--json", action="store_true", help="as JSON, not as a table")
 
@@ -62,8 +62,8 @@ def run(arguments: argparse.Namespace) -> int | None:
     return status
 
 
-def add_recording_options(parser: argparse.ArgumentParser) -> None:
-    """For an action that runs some work. It calls `check_outputs` before that, and `report` after."""
+def _add_recording_options(parser: argparse.ArgumentParser) -> None:
+    """For an action that runs some work. It checks that the outputs can be written, and ends in `_report`."""
     group = parser.add_argument_group("profile")
     group.add_argument(
         "-o", "--output", dest="profile", metavar="FILE", type=Path, help="also write it there"
@@ -73,12 +73,7 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--no-store", action="store_true", help="do not add it to the stored profile")
 
 
-def check_outputs(arguments: argparse.Namespace) -> None:
-    for path in filter(None, (arguments.profile, arguments.trace)):
-        check_writable(path)
-
-
-def report(profile: Profile, arguments: argparse.Namespace) -> None:
+def _report(profile: Profile, arguments: argparse.Namespace) -> None:
     if not profile.calls:
         raise ArgumentError("nothing ran, so there is no profile; give work that is still to be done")
     if arguments.profile:
@@ -96,7 +91,8 @@ def report(profile: Profile, arguments: argparse.Namespace) -> None:
 def _profile_model(command: Any, arguments: argparse.Namespace) -> int | None:
     if getattr(arguments, "scheduler", None) is not None:
         raise ArgumentError("only work in this process can be profiled; leave out --scheduler")
-    check_outputs(arguments)
+    for path in filter(None, (arguments.profile, arguments.trace)):
+        check_writable(path)
     recorders = []
     with contextlib.ExitStack() as stack:
 
@@ -107,15 +103,12 @@ def _profile_model(command: Any, arguments: argparse.Namespace) -> int | None:
 
         with contextlib.redirect_stdout(sys.stderr):  # the result is the profile, not the answer
             status: int | None = command.run(arguments, load)
-    report(recorders[0].profile(), arguments)
+    _report(recorders[0].profile(), arguments)
     return status
 
 
 def _print(profile: Profile, arguments: argparse.Namespace) -> None:
-    if arguments.json:
-        print(to_json(profile), end="")
-    else:
-        print(profile)
+    print(to_json(profile) if arguments.json else f"{profile}\n", end="")
 
 
 def _find(which: str | None) -> Profile:
@@ -127,10 +120,6 @@ def _find(which: str | None) -> Profile:
     raise ArgumentError(
         f"no profile{whose} is stored; make one with `fatsimd profile run`, or name a .json file"
     )
-
-
-def _show(arguments: argparse.Namespace) -> None:
-    _print(_find(arguments.which), arguments)
 
 
 def _merge(arguments: argparse.Namespace) -> None:

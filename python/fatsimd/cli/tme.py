@@ -17,25 +17,15 @@ _COLUMNS = "  {:<17}{:>10}{:>11} {:<9}{:>10} {:<11}{:>9}{:>11}"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = _METHOD
-    parser.add_argument(
-        "--device",
-        metavar="NAME",
-        action="append",
-        default=[],
-        help=f"one of {', '.join(NAMES)}; may be repeated (default: all). local is this machine, measured",
-    )
-    parser.add_argument("--json", action="store_true", help="print every figure, in place of the tables")
-    parser.add_argument("--plot", metavar="SVG", type=Path, help="also write the rooflines there")
-    group = parser.add_argument_group("this machine")
-    group.add_argument(
-        "--sizes",
-        metavar="N",
-        type=int,
-        nargs="+",
-        default=SIZES,
-        help=f"of the products to predict and then time (default: {' '.join(map(str, SIZES))})",
-    )
-    group.add_argument("--threads", metavar="N", type=int, help="default: the physical performance cores")
+    add = parser.add_argument
+    summary = f"one of {', '.join(NAMES)}; may be repeated (default: all). local is this machine, measured"
+    add("--device", metavar="NAME", action="append", default=[], help=summary)
+    add("--json", action="store_true", help="print every figure, in place of the tables")
+    add("--plot", metavar="SVG", type=Path, help="also write the rooflines there")
+    add = parser.add_argument_group("this machine").add_argument
+    summary = f"of the products to predict and then time (default: {' '.join(map(str, SIZES))})"
+    add("--sizes", metavar="N", type=int, nargs="+", default=SIZES, help=summary)
+    add("--threads", metavar="N", type=int, help="default: the physical performance cores")
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -76,15 +66,11 @@ def _lines(device: Record) -> Iterator[str]:
             f"gamma {how['gamma'] * 1e9:.3g} ns; ceiling {_short(how['ceiling'] / scale)}"
         )
         for row in how["kernels"]:
-            speeds = [
-                cell
-                for side in ("native", "emulated")
-                for cell in (_short(row[side]["per_second"] / scale), row[side]["bound"])
-            ]
+            cells = [row["name"], _short(row["intensity"])]
+            for speed in row["native"], row["emulated"]:
+                cells += [_short(speed["per_second"] / scale), speed["bound"]]
             crossing = _short(row["crossover"]) if row["crossover"] else "never"
-            yield _COLUMNS.format(
-                row["name"], _short(row["intensity"]), *speeds, f"{_short(row['speedup'])}x", crossing
-            )
+            yield _COLUMNS.format(*cells, f"{_short(row['speedup'])}x", crossing)
     if "checks" in device:
         yield "\n  exact.matmul, predicted from a product of {} x {} x {}:".format(*device["calibration"])
         for check in device["checks"]:

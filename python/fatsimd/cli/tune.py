@@ -49,9 +49,8 @@ def run(arguments: argparse.Namespace) -> None:
             engine, budget, profile=profile, progress=lambda share: advance(round(100 * share), 100)
         )
     if enabled() and not report["stored"]:
-        print(
-            f"note: nothing was stored: {cache_folder()} is not writable; set FATSIMD_CACHE", file=sys.stderr
-        )
+        cause = f"{cache_folder()} is not writable; set FATSIMD_CACHE"
+        print(f"note: nothing was stored: {cause}", file=sys.stderr)
     if arguments.json:
         print_json(report)
     else:

@@ -10,6 +10,9 @@ from dataclasses import dataclass
 
 from fatsimd._errors import ArgumentError
 
+Samples = Sequence[float]
+Ratio = tuple[Samples, Samples, bool]  # numerators, denominators, and whether they are paired
+
 
 @dataclass(frozen=True)
 class Interval:
@@ -18,7 +21,7 @@ class Interval:
     high: float
 
 
-def percentile(samples: Sequence[float], percent: float) -> float:
+def percentile(samples: Samples, percent: float) -> float:
     """Interpolates between neighbours, as NumPy does by default."""
     if not samples or not 0 <= percent <= 100:
         raise ArgumentError(f"{len(samples)} samples have no percentile {percent}")
@@ -28,11 +31,7 @@ def percentile(samples: Sequence[float], percent: float) -> float:
 
 
 def ratio_interval(
-    numerators: Sequence[float],
-    denominators: Sequence[float],
-    confidence: float = 0.95,
-    *,
-    paired: bool = True,
+    numerators: Samples, denominators: Samples, confidence: float = 0.95, *, paired: bool = True
 ) -> Interval:
     """The ratio of two sets of positive samples, with a two-sided interval.
 
@@ -42,13 +41,8 @@ def ratio_interval(
     return mean_ratio_interval([(numerators, denominators, paired)], confidence)
 
 
-def mean_ratio_interval(
-    ratios: Sequence[tuple[Sequence[float], Sequence[float], bool]], confidence: float = 0.95
-) -> Interval:
-    """The geometric mean of ratios, each given as numerators, denominators and whether they are paired.
-
-    The interval covers the noise in these ratios. It says nothing about others that were not measured.
-    """
+def mean_ratio_interval(ratios: Sequence[Ratio], confidence: float = 0.95) -> Interval:
+    """Their geometric mean. The interval covers their noise, and says nothing about ratios not measured."""
     if not 0 < confidence < 1:
         raise ArgumentError(f"confidence is {confidence!r}; it must be between 0 and 1")
     terms = [[x / len(ratios) for x in term] for ratio in ratios for term in _log_terms(*ratio)]
@@ -63,7 +57,7 @@ def mean_ratio_interval(
     return Interval(math.exp(centre), math.exp(centre - margin), high)
 
 
-def _log_terms(numerators: Sequence[float], denominators: Sequence[float], paired: bool) -> list[list[float]]:
+def _log_terms(numerators: Samples, denominators: Samples, paired: bool) -> list[list[float]]:
     """Independent sets of samples whose means add up to the ratio's logarithm."""
     if not numerators or not denominators or not all(0 < x < math.inf for x in (*numerators, *denominators)):
         raise ArgumentError("a ratio needs samples on both sides, each positive and finite")
@@ -73,11 +67,11 @@ def _log_terms(numerators: Sequence[float], denominators: Sequence[float], paire
     return [[a + b for a, b in zip(above, below, strict=True)]] if paired else [above, below]
 
 
-def _mean(samples: Sequence[float]) -> float:
+def _mean(samples: Samples) -> float:
     return math.fsum(samples) / len(samples)
 
 
-def _variance_of_mean(samples: Sequence[float]) -> float:
+def _variance_of_mean(samples: Samples) -> float:
     mean = _mean(samples)
     return math.fsum((x - mean) ** 2 for x in samples) / (len(samples) - 1) / len(samples)
 

@@ -15,9 +15,29 @@ Places = tuple[Sequence[int], Sequence[int]]  # each row's position, and each ro
 _HARMLESS = bytes(0x30 | byte & 0xF for byte in range(256))
 
 
-def stored_row(format: str, columns: int) -> bytes:
-    """One row of random weights, as a GGUF file stores it."""
-    return random.Random(0).randbytes(_native.row_bytes(format, columns)).translate(_HARMLESS)
+def stored_rows(format: str, rows: int, columns: int) -> bytes:
+    """Equal rows of random weights, as a GGUF file stores them."""
+    return random.Random(0).randbytes(_native.row_bytes(format, columns)).translate(_HARMLESS) * rows
+
+
+def filled_matrix(format: str, rows: int, columns: int) -> _native.Matrix:
+    matrix = _native.Matrix(format, rows, columns)
+    matrix.fill(0, rows, format, stored_rows(format, rows, columns), 1)
+    return matrix
+
+
+def attention_layer(
+    format: str, depth: int, heads: int, kv_heads: int, head_size: int
+) -> tuple[Operation, Operation, _native.Cache]:
+    """A store into a KV cache, attention on that cache, and the cache, which is filled to that depth."""
+    cache = _native.Cache(format, 1, depth, [(kv_heads, head_size)])
+    cache.resize(0, depth)
+    keys, queries, index = external(kv_heads * head_size), external(heads * head_size), external(1)
+    layer = {"format": format, "kv_heads": kv_heads, "head_size": head_size}
+    store = Operation("store", None, (keys, index, index, keys), layer)
+    isolated([store], {}, (range(depth), [0] * depth), cache, 1)[0].execute(depth)
+    fields = layer | {"heads": heads, "value": head_size**-0.5}
+    return store, Operation("attention", queries, (queries, index, index), fields), cache
 
 
 def noise(count: int) -> "array[float]":
@@ -52,6 +72,14 @@ def isolated(
     if cache:
         run.bind_cache(cache)
     return run, result
+
+
+def isolated_on(
+    isa: str, operations: list[Operation], positions: range, cache: _native.Cache | None, threads: int = 1
+) -> _native.Run:
+    """Operations of one site, on that instruction set, for those positions of one sequence."""
+    choices = {operations[0].site: {"vector_isa": isa, "tile_isa": isa}}
+    return isolated(operations, choices, (positions, [0] * len(positions)), cache, threads)[0]
 
 
 def _picks(operation: Operation, rows: int) -> "array[int]":

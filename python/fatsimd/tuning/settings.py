@@ -62,9 +62,7 @@ def only_changes(settings: Settings) -> Settings:
 
 def with_changes(settings: Settings, field: str, values: Mapping[str, Any]) -> Settings:
     """The settings with one field changed, at each site that `values` has."""
-    changed = {
-        site: replace(settings.get(site, Setting()), **{field: value}) for site, value in values.items()
-    }
+    changed = {site: replace(settings.get(site, Setting()), **{field: values[site]}) for site in values}
     return {**settings, **changed}
 
 

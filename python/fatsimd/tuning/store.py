@@ -85,7 +85,7 @@ def look_up(operations: Iterable[Operation], batch: int, threads: int) -> Lookup
         if record := _read(path, key):
             tuning = _permitted(record["choices"], usable)
             unsearched = [shape for shape in SHAPES if record.get(f"{shape}_unsearched") is True]
-            choices = describe(tuning) | {shape: {} for shape in unsearched}
+            choices = describe({**tuning, **{shape: {} for shape in unsearched}})
             hit = {"status": "hit", "reason": None, "choices": choices}
             hit |= {name: record[name] for name in ("budget_seconds", "rejected")}
             return Lookup(key, tuning, miss | hit, unsearched)
@@ -130,9 +130,8 @@ def verifies(kernel: str) -> bool:
 def ban(key: Key, kernel: str) -> None:
     """Switches a kernel off now, and in later processes of this build on this CPU, whatever they run."""
     _native.switch(kernel, False)
-    emit(
-        "fallback", f"{kernel} gave a wrong result, and is switched off", kernel=kernel, reason="wrong_result"
-    )
+    message = f"{kernel} gave a wrong result, and is switched off"
+    emit("fallback", message, kernel=kernel, reason="wrong_result")
     if enabled():
         write_record(f"tuning/{key.machine}/wrong/{kernel}.json", _SCHEMA, {"reason": "wrong_result"})
 

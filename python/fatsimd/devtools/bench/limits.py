@@ -38,11 +38,9 @@ def assign_shares(report: Record) -> None:
     """Adds each speed's share of its limit, which is the best of all instruction sets, not just its own."""
 
     def share(name: str, threads: int, per_second: float) -> Record:
-        rates = [
-            row["per_second"] for row in report["limits"] if (row["name"], row["threads"]) == (name, threads)
-        ]
-        if rates:
-            return {"share": per_second / max(rates)}
+        rows = (row for row in report["limits"] if (row["name"], row["threads"]) == (name, threads))
+        if peak := max((row["per_second"] for row in rows), default=0):
+            return {"share": per_second / peak}
         return unknown("share", "no vector instruction set may run, so no peak was measured")
 
     for row in report["kernels"]:
@@ -57,13 +55,8 @@ def assign_shares(report: Record) -> None:
 
 def tables(report: Record) -> Iterator[str]:
     text = "A share of more than 100% means that the data stayed in a cache, or that the machine was busy."
-    rows = (
-        [
-            LABELS[row["name"]],
-            row["isa"],
-            row["threads"],
-            f"{number(row['per_second'] / 1e9)} G{row['unit']}/s",
-        ]
-        for row in report["limits"]
-    )
+    rows = []
+    for row in report["limits"]:
+        rate = f"{number(row['per_second'] / 1e9)} G{row['unit']}/s"
+        rows.append([LABELS[row["name"]], row["isa"], row["threads"], rate])
     return table("The machine's limits", text, ["Limit", "Instruction set", "Threads", "Best pass"], rows)

@@ -46,10 +46,6 @@ def samples_cell(samples: Sequence[float] | None, unit: float = 1) -> str:
     return f"{median} ({least}-{most})" if len(samples) > 1 else median
 
 
-def field_cell(record: Record, field: str, unit: float, format: str) -> str:
-    return "-" if record.get(field) is None else f"{record[field] / unit:{format}}"
-
-
 def describe_machine(report: Record) -> str:
     return "{cpu}, {cpus} CPUs, {isa}, {system}".format(**report["machine"])
 

@@ -11,13 +11,12 @@ from typing import Any
 from fatsimd import _native
 from fatsimd._errors import FileError
 from fatsimd.core.receipt import unknown
-from fatsimd.core.statistics import mean_ratio_interval, percentile
+from fatsimd.core.statistics import Ratio, mean_ratio_interval, percentile
 
 SCHEMA = 1
 CONFIDENCE = 0.95
 
 Record = dict[str, Any]
-Ratio = tuple[Sequence[float], Sequence[float], bool]  # numerators, denominators, and whether they are paired
 
 # The lists of a report, and the fields that tell one measurement in each from another.
 KEYS = {
@@ -35,7 +34,7 @@ KEYS = {
 
 def new_report() -> Record:
     info = _native.info()
-    cpu = info["cpu"]
+    cpu, started = info["cpu"], time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     return {
         "schema": SCHEMA,
         "machine": {
@@ -44,24 +43,14 @@ def new_report() -> Record:
             "system": platform.system(),
             "isa": info["isa"]["resolved"],
         },
-        "runs": [
-            {
-                "started": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-                "build": info["build"],
-                "python": platform.python_version(),
-            }
-        ],
+        "runs": [{"started": started, "build": info["build"], "python": platform.python_version()}],
         **{section: [] for section in KEYS},
     }
 
 
 def spread(samples: Sequence[float]) -> Record:
-    return {
-        "median": percentile(samples, 50),
-        "least": min(samples),
-        "most": max(samples),
-        "samples": list(samples),
-    }
+    median = percentile(samples, 50)
+    return {"median": median, "least": min(samples), "most": max(samples), "samples": list(samples)}
 
 
 def mean_ratio(ratios: Sequence[Ratio]) -> Record:

@@ -1,7 +1,6 @@
 """Calibrates the model on this machine: its limits, and alpha, beta and gamma from small exact products."""
 
 import math
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,7 @@ from fatsimd import _native, exact
 from fatsimd._errors import UnsupportedError
 from fatsimd.devtools.bench.limits import streamed_bytes
 from fatsimd.devtools.bench.report import Record
+from fatsimd.devtools.bench.timing import seconds_of
 from fatsimd.devtools.tme.model import Device, Emulation, Figure, emulated, gemm
 
 CALIBRATION = (320, 640, 320)  # m, k and n
@@ -100,7 +100,5 @@ def _operands(m: int, k: int, n: int) -> tuple[Any, Any]:
 
 def _product(a: Any, b: Any, **options: Any) -> tuple[float, Record]:
     with exact.receipt() as receipt:
-        start = time.perf_counter()
-        exact.matmul(a, b, **options)
-        seconds = time.perf_counter() - start
+        seconds = seconds_of(lambda: exact.matmul(a, b, **options))
     return seconds, receipt["details"][0]

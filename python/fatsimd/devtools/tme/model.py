@@ -47,9 +47,8 @@ def gemm(n: int) -> Kernel:
 
 
 def native(device: Device, kernel: Kernel) -> Speed:
-    return min(
-        Speed(device.float64.value, "compute"), Speed(kernel.intensity * device.bandwidth.value, "memory")
-    )
+    streaming = Speed(kernel.intensity * device.bandwidth.value, "memory")
+    return min(Speed(device.float64.value, "compute"), streaming)
 
 
 def emulated(device: Device, emulation: Emulation, kernel: Kernel) -> Speed:
@@ -58,9 +57,8 @@ def emulated(device: Device, emulation: Emulation, kernel: Kernel) -> Speed:
         "memory": emulation.beta / (kernel.intensity * device.bandwidth.value),
         "rebuilding": emulation.gamma / kernel.operations,
     }
-    total = (max if emulation.overlaps else sum)([seconds["compute"], seconds["memory"]]) + seconds[
-        "rebuilding"
-    ]
+    compute, memory, rebuilding = seconds.values()
+    total = (max(compute, memory) if emulation.overlaps else compute + memory) + rebuilding
     return Speed(1 / total, max(seconds, key=lambda name: seconds[name]))
 
 
@@ -71,10 +69,8 @@ def ceiling(device: Device, emulation: Emulation) -> float:
 def crossover(device: Device, emulation: Emulation, kernel: Kernel) -> float | None:
     """The intensity above which emulation is the faster, or None if it never is. As beta is at least 1,
     that point lies where native float64 is compute-bound."""
-    spare, compute = (
-        1 / device.float64.value - emulation.gamma / kernel.operations,
-        1 / ceiling(device, emulation),
-    )
+    spare = 1 / device.float64.value - emulation.gamma / kernel.operations
+    compute = 1 / ceiling(device, emulation)
     if spare <= compute:
         return None
     return emulation.beta / (device.bandwidth.value * (spare if emulation.overlaps else spare - compute))

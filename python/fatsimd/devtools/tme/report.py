@@ -67,20 +67,12 @@ def _measurement(sizes: Sequence[int], threads: int) -> Record:
 
 
 def _described(device: Device, kind: str, cases: Sequence[tuple[Emulation, Sequence[Kernel]]]) -> Record:
-    return {
-        "name": device.name,
-        "kind": kind,
-        **{name: getattr(device, name)._asdict() for name in ("float64", "narrow", "bandwidth")},
-        "ridge": device.ridge,
-        "emulations": [
-            asdict(emulation)
-            | {
-                "ceiling": ceiling(device, emulation),
-                "kernels": [_row(device, emulation, kernel) for kernel in kernels],
-            }
-            for emulation, kernels in cases
-        ],
-    }
+    figures = {name: getattr(device, name)._asdict() for name in ("float64", "narrow", "bandwidth")}
+    emulations = []
+    for emulation, kernels in cases:
+        rows = [_row(device, emulation, kernel) for kernel in kernels]
+        emulations.append(asdict(emulation) | {"ceiling": ceiling(device, emulation), "kernels": rows})
+    return {"name": device.name, "kind": kind, **figures, "ridge": device.ridge, "emulations": emulations}
 
 
 def _row(device: Device, emulation: Emulation, kernel: Kernel) -> Record:

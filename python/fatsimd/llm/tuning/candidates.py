@@ -1,7 +1,7 @@
 """Re-planning a running model: the candidates that it tests on its live batches when its work drifts."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fatsimd import _native
@@ -74,29 +74,23 @@ def _candidates(engine: Engine, profile: Profile) -> Iterator[Candidate]:
 def _candidates_for(engine: Engine, shape: Shape, stats: BatchStats) -> Iterator[Candidate]:
     network, threads = engine.network, engine.network.threads or _native.info()["threads"]
 
-    def with_settings(plans: PlanSet, settings: Settings) -> PlanSet | None:
-        if only_changes(settings) == only_changes(settings_for(plans.tuning, shape)):
-            return None
-        # Batches of a few rows must not follow a change that was only tested on prompts.
-        tuning = {**plans.tuning, "few": settings_for(plans.tuning, "few"), shape: settings}
-        return network.plans(tuning)
+    def candidate(name: str, change: Callable[[Settings], Settings]) -> Candidate:
+        def build(plans: PlanSet) -> PlanSet | None:
+            current = settings_for(plans.tuning, shape)
+            if only_changes(changed := change(current)) == only_changes(current):
+                return None
+            # Batches of a few rows must not follow a change that was only tested on prompts.
+            return network.plans({**plans.tuning, "few": settings_for(plans.tuning, "few"), shape: changed})
 
-    def affects(kind: tuple[int, ...]) -> bool:
-        return shape_of(kind[0]) == shape
-
-    def replacing(name: str, settings: Settings) -> Candidate:
-        return Candidate(f"{name} ({shape})", lambda plans: with_settings(plans, settings), affects)
+        return Candidate(f"{name} ({shape})", build, lambda kind: shape_of(kind[0]) == shape)
 
     def changing(name: str, field: str, values: Mapping[str, Any]) -> Candidate:
-        def build(plans: PlanSet) -> PlanSet | None:
-            return with_settings(plans, with_changes(settings_for(plans.tuning, shape), field, values))
-
-        return Candidate(f"{name} ({shape})", build, affects)
+        return candidate(name, lambda settings: with_changes(settings, field, values))
 
     defaults = settings_for(untuned(engine), shape)
-    yield replacing("the defaults", defaults)
+    yield candidate("the defaults", lambda _: defaults)
     if only_changes(tuned := settings_for(stored_tuning(engine), shape)) != only_changes(defaults):
-        yield replacing("the stored tuning", tuned)
+        yield candidate("the stored tuning", lambda _: tuned)
     yield changing("threads by measured cost", "threads", stats.threads_by_cost(network, threads))
     products = [site for site in stats.sites if site.startswith("matmul")]
     if threads > 1:

@@ -48,8 +48,5 @@ def check(sites: Iterable[str]) -> FirstUse:
 def _report_unmet_request() -> None:
     if os.environ.get("FATSIMD_ISA") and (isa := _native.info()["isa"])["requested"] != isa["resolved"]:
         facts = {name: isa[name] for name in ("requested", "resolved", "reason")}
-        emit(
-            "fallback",
-            "FATSIMD_ISA asks for {requested}, but {resolved} runs: {reason}".format(**facts),
-            **facts,
-        )
+        message = "FATSIMD_ISA asks for {requested}, but {resolved} runs: {reason}".format(**facts)
+        emit("fallback", message, **facts)

@@ -10,14 +10,13 @@ from fatsimd import _native
 from fatsimd._errors import OutOfMemoryError
 from fatsimd.core.planner import Operation, external
 from fatsimd.core.statistics import Interval
-from fatsimd.core.synthetic import isolated, stored_row
+from fatsimd.core.synthetic import attention_layer, filled_matrix, isolated_on
 from fatsimd.tuning.ab_test import ABTest, Criteria
 from fatsimd.tuning.settings import Shape
 
 _MIN_PAIRS, _MAX_PAIRS = 4, 20
 _COLUMNS = 1024
 _STREAMED_MATRIX_BYTES, _MAX_STREAMED_BYTES = 2 << 20, 128 << 20
-_HEADS, _KV_HEADS, _HEAD_SIZE = 8, 2, 64
 
 Call = Callable[[], None]
 timer = time.perf_counter
@@ -57,9 +56,13 @@ def benchmarks(operation: str, isas: tuple[str, ...], shape: Shape) -> list[Call
     name, _, format = operation.partition(".")
     size = 16 if "scalar" in isas else 256  # weight rows, or positions; the reference is that much slower
     rows = 1 if shape == "vector" else 48 if name == "matmul" else 16
-    work, cache = (_product(format, size), None) if name == "matmul" else _attention(format, size)
+    if name == "matmul":
+        work, cache = _product(format, size), None
+    else:
+        _, work, cache = attention_layer(format, size, heads=8, kv_heads=2, head_size=64)
     repeats = 16 if rows == 1 else 1  # otherwise the call from Python would be much of the time
-    return [_prepared([work] * repeats, isa, range(size - rows, size), cache) for isa in isas]
+    runs = [isolated_on(isa, [work] * repeats, range(size - rows, size), cache) for isa in isas]
+    return [functools.partial(run.execute, rows) for run in runs]
 
 
 def streaming_benchmarks(operation: str, isas: tuple[str, ...]) -> list[Call]:
@@ -69,31 +72,11 @@ def streaming_benchmarks(operation: str, isas: tuple[str, ...]) -> list[Call]:
     size = _STREAMED_MATRIX_BYTES // _native.row_bytes(format, _COLUMNS) // 64 * 64
     total = min(2 * (_native.info()["cpu"]["caches"]["l3"]["value"] or 16 << 20), _MAX_STREAMED_BYTES)
     products = [_product(format, size) for _ in range(total // _STREAMED_MATRIX_BYTES + 1)]
-    runs = itertools.cycle(
-        [{isa: _prepared([work], isa, range(1), None) for isa in isas} for work in products]
-    )
-    return [functools.partial(lambda isa: next(runs)[isa](), isa) for isa in isas]
-
-
-def _prepared(work: list[Operation], isa: str, positions: range, cache: _native.Cache | None) -> Call:
-    choices = {work[0].site: {"vector_isa": isa, "tile_isa": isa}}
-    run, _ = isolated(work, choices, (positions, [0] * len(positions)), cache, 1)
-    return functools.partial(run.execute, len(positions))
+    runs = [{isa: isolated_on(isa, [work], range(1), None) for isa in isas} for work in products]
+    turns = itertools.cycle(runs)
+    return [functools.partial(lambda isa: next(turns)[isa].execute(1), isa) for isa in isas]
 
 
 def _product(format: str, size: int) -> Operation:
-    matrix = _native.Matrix(format, size, _COLUMNS)
-    matrix.fill(0, size, format, stored_row(format, _COLUMNS) * size, 1)
+    matrix = filled_matrix(format, size, _COLUMNS)
     return Operation("matmul", external(size), (external(_COLUMNS),), {"matrix": matrix})
-
-
-def _attention(format: str, depth: int) -> tuple[Operation, _native.Cache]:
-    """Attention, and a KV cache that is filled to that depth."""
-    cache = _native.Cache(format, 1, depth, [(_KV_HEADS, _HEAD_SIZE)])
-    cache.resize(0, depth)
-    keys, queries, index = external(_KV_HEADS * _HEAD_SIZE), external(_HEADS * _HEAD_SIZE), external(1)
-    layer = {"format": format, "kv_heads": _KV_HEADS, "head_size": _HEAD_SIZE}
-    store = Operation("store", None, (keys, index, index, keys), layer)
-    isolated([store], {}, (range(depth), [0] * depth), cache, 1)[0].execute(depth)
-    fields = layer | {"heads": _HEADS, "value": _HEAD_SIZE**-0.5}
-    return Operation("attention", queries, (queries, index, index), fields), cache

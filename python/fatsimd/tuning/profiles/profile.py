@@ -1,9 +1,9 @@
-"""A profile, which counts what some work did, and its form as JSON."""
+"""A profile, which counts what some work did, and its forms as text and as JSON."""
 
 import contextlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,22 +11,13 @@ from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.output_files import writing
 from fatsimd.core.text_files import read_text, source_name
 from fatsimd.tuning.profiles import cache
-from fatsimd.tuning.profiles.tables import (
-    MAX_ROWS,
-    MAX_SPANS,
-    TABLES,
-    Cost,
-    Rate,
-    Sizes,
-    Span,
-    add,
-    cost_table,
-    rate_table,
-)
+from fatsimd.tuning.profiles.tables import MAX_ROWS, MAX_SPANS, TABLES, Cost, Rate, Sizes, Span, add
 
 _SCHEMA = 1
 # A stored profile is scaled down to this much work before more is added, so that old counts fade.
 _STORED_SECONDS = 3600
+_MAX_RATES = 12  # rows of a table as text; a mixture of experts has thousands
+_MAX_NAME_LENGTH = 60  # a parameter's value, which is part of a name, can have a number for each lane
 
 
 @dataclass(frozen=True)
@@ -72,14 +63,14 @@ class Profile:
 
     def __str__(self) -> str:
         parts = [f"{self.subject}: {self.calls:,} calls in {self.seconds:,.3f} s"]
-        parts.append(cost_table("operation", self.sites()))
+        parts.append(_cost_table("operation", self.sites()))
         for axis, name in enumerate(self.axes):
             histogram: dict[int, Cost] = {}
             for sizes, cost in self.shapes.items():
                 add(histogram, sizes[axis], cost)
-            parts.append(cost_table(f"{name}, up to", dict(sorted(histogram.items()))))
-        parts.append(rate_table("condition", "held", self.conditions))
-        parts.append(rate_table("parameter", "moved", self.parameters))
+            parts.append(_cost_table(f"{name}, up to", dict(sorted(histogram.items()))))
+        parts.append(_rate_table("condition", "held", self.conditions))
+        parts.append(_rate_table("parameter", "moved", self.parameters))
         return "\n\n".join(filter(None, parts))
 
     def save(self, path: str | os.PathLike[str] | None = None) -> None:
@@ -135,6 +126,40 @@ def _combined(base: Profile, other: Profile, factor: float) -> Profile:
             kept = sorted(kept, key=lambda key: -table[key][1])[:MAX_ROWS]
         tables[name] = {key: table[key] for key in kept}
     return replace(base, **tables)
+
+
+def _cost_table(title: str, costs: Mapping[Any, Cost]) -> str:
+    total = sum(cost.nanoseconds for cost in costs.values())
+    rows = []
+    for name, (calls, time) in costs.items():
+        total_ms, each_us = time / 1e6, time / 1e3 / max(calls, 1)
+        rows.append((str(name), f"{calls:,}", f"{total_ms:,.2f}", f"{each_us:,.1f}", f"{time / total:.1%}"))
+    return _aligned((title, "calls", "total ms", "each us", "share"), rows)
+
+
+def _rate_table(title: str, verb: str, rates: Mapping[str, Rate]) -> str:
+    """The least often tested come first, so that the many picks of experts do not crowd out the rest."""
+    ordered = sorted(rates.items(), key=lambda item: (item[1].tested, -item[1].held))
+    rows = [
+        (_shortened(name), f"{held:,}", f"{tested:,}", f"{held / tested:.1%}")
+        for name, (held, tested) in ordered[:_MAX_RATES]
+    ]
+    if len(ordered) > _MAX_RATES:
+        rows.append((f"and {len(ordered) - _MAX_RATES:,} more in the JSON", "", "", ""))
+    return _aligned((title, verb, "of", "share"), rows)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _MAX_NAME_LENGTH else f"{name[: _MAX_NAME_LENGTH - 3]}..."
+
+
+def _aligned(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Empty if there are no rows."""
+    first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+    lines = (
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in (header, *rows)
+    )
+    return "\n".join(map(str.rstrip, lines)) if rows else ""
 
 
 def to_document(profile: Profile) -> dict[str, Any]:

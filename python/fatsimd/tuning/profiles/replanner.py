@@ -224,11 +224,12 @@ class Replanner(Generic[PlanT]):
         facts: dict[str, Any] = {"candidate": name, "pairs": result.pairs}
         facts |= {"gain": round(estimate, 4), "low": round(low, 4), "high": round(high, 4)}
         speed = f"{estimate:.3f} times as fast"
+        self._swaps += result.candidate_wins
         if result.candidate_wins and experiment.is_retest:
-            self._swap(experiment.plan, replaced=None)
+            self.plan, self._replaced = experiment.plan, None
             self._report("regression", f"{name}: rolled back, since that is {speed}", **facts)
         elif result.candidate_wins:
-            self._swap(experiment.plan, replaced=(experiment.candidate, self.plan))
+            self.plan, self._replaced = experiment.plan, (experiment.candidate, self.plan)
             self._backoff = 1
             self._schedule_retest()
             self._report("tuning_promoted", f"{name}: {speed}", **facts)
@@ -239,10 +240,6 @@ class Replanner(Generic[PlanT]):
     def _schedule_retest(self) -> None:
         self._next_retest = self._timer() + self._backoff * self._config.retest_seconds
         self._backoff = min(2 * self._backoff, _MAX_BACKOFF)
-
-    def _swap(self, plan: PlanT, replaced: tuple[Candidate, PlanT] | None) -> None:
-        self.plan, self._replaced = plan, replaced
-        self._swaps += 1
 
     def _report(self, kind: Kind, message: str, **facts: Any) -> None:
         decision = {"kind": kind, "time": time.time(), **facts}

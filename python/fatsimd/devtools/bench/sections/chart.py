@@ -6,12 +6,7 @@ from typing import NamedTuple
 
 from fatsimd.devtools.bench.markdown import describe_machine, describe_threads, number
 from fatsimd.devtools.bench.report import Record, spread
-from fatsimd.devtools.bench.sections.llm.summary import (
-    BETTER_PEER,
-    describe_test,
-    peer_speeds,
-    tests_with_ratios,
-)
+from fatsimd.devtools.bench.sections.llm import summary
 from fatsimd.devtools.svg import COLOURS, document, text
 
 # In pixels.
@@ -39,10 +34,8 @@ def render_chart(report: Record) -> str | None:
     colours = {name: COLOURS[index % len(COLOURS)] for index, name in enumerate(series)}
     parts, left = [], _MARGIN
     for name, colour in colours.items():
-        parts += [
-            f'<rect x="{left}" y="16" width="11" height="11" fill="{colour}"/>',
-            text(left + 16, 26, name),
-        ]
+        parts.append(f'<rect x="{left}" y="16" width="11" height="11" fill="{colour}"/>')
+        parts.append(text(left + 16, 26, name))
         left += 32 + 7 * len(name)
     top = 58
     for first in range(0, len(panels), 2):
@@ -50,17 +43,17 @@ def render_chart(report: Record) -> str | None:
         for column, panel in enumerate(row):
             parts += _draw(panel, _MARGIN + column * _PANEL_WIDTH, top, colours)
         top += 48 + max(sum(_BAR_HEIGHT * len(group.bars) + _GAP for group in panel.groups) for panel in row)
-    parts.append(
-        text(_MARGIN, top - 6, f"{describe_machine(report)}. Bars are medians; lines span the samples.")
-    )
+    caption = f"{describe_machine(report)}. Bars are medians; lines span the samples."
+    parts.append(text(_MARGIN, top - 6, caption))
     return document("; ".join(panel.title for panel in panels), 2 * (_PANEL_WIDTH + _MARGIN), top + 10, parts)
 
 
 def _model_panels(report: Record) -> list[_Panel]:
     groups: defaultdict[tuple[int, str, int], list[_Group]] = defaultdict(list)
-    for model, name, test, ratios in tests_with_ratios(report):
+    for model, name, test, ratios in summary.tests_with_ratios(report):
         bars = {"fatsimd": test["tokens_per_second"]}
-        bars |= {label: spread(speeds) for label in test["peers"] if (speeds := peer_speeds(test, label))}
+        speeds = {label: summary.peer_speeds(test, label) for label in test["peers"]}
+        bars |= {label: spread(samples) for label, samples in speeds.items() if samples}
         note = f"{min(each['ratio'] for each in ratios.values()):.2f}×" if ratios else ""
         label = f"{model['model'][-14:]}, {describe_threads(model['threads'])}"
         groups[model["depth"], name, test["tokens"]].append(_Group(label, bars, note))
@@ -68,9 +61,9 @@ def _model_panels(report: Record) -> list[_Panel]:
     for depth, name, tokens in sorted(groups, key=lambda key: key[0]):
         subtitle, key = "Tokens per second", (depth, name, tokens)
         if means := [m for m in report["summary"]["means"] if (m["depth"], m["test"], m["tokens"]) == key]:
-            mean = min(means, key=lambda m: (m["against"] != BETTER_PEER, m["ratio"]))
+            mean = min(means, key=lambda m: (m["against"] != summary.BETTER_PEER, m["ratio"]))
             subtitle += f". Geometric mean {mean['ratio']:.2f}× {mean['against']}"
-        panels.append(_Panel(describe_test(name, tokens, depth), subtitle, groups[key]))
+        panels.append(_Panel(summary.describe_test(name, tokens, depth), subtitle, groups[key]))
     return panels
 
 

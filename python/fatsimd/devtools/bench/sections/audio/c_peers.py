@@ -16,8 +16,8 @@ from fatsimd._errors import Error
 from fatsimd.core import caches
 from fatsimd.core.statistics import percentile
 from fatsimd.devtools.bench.report import new_report
+from fatsimd.devtools.bench.sections.audio.cases import Implementation, Implementations
 from fatsimd.devtools.bench.sections.audio.coefficients import Design
-from fatsimd.devtools.bench.sections.audio.implementations import Implementation, Implementations
 from fatsimd.devtools.bench.sections.audio.results import FAUST, PLAIN
 
 _TUNED = "C -O3 native"
@@ -77,11 +77,9 @@ def _build(source: str, flags: str, faust_flags: str = "", name: str = "cc") -> 
         with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
             text, built = Path(folder, "peer.c"), Path(folder, kept.name)
             if faust_flags:
-                text.with_suffix(".dsp").write_text(source, "utf-8")
-                made = _output(
-                    "faust", "-lang", "c", "-light", *faust_flags.split(), text.with_suffix(".dsp")
-                )
-                source = made + glue
+                program = text.with_suffix(".dsp")
+                program.write_text(source, "utf-8")
+                source = _output("faust", "-lang", "c", "-light", *faust_flags.split(), program) + glue
             text.write_text(source, "utf-8")
             _output(*compiler, *flags.split(), text, _PROGRAMS / "main.c", "-o", built, "-lm")
             return built.replace(kept)

@@ -5,6 +5,7 @@ They are the five examples, and single blocks for which a package has a function
 
 import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,28 @@ import numpy as np
 from fatsimd import dsp
 from fatsimd.devtools.bench.sections.audio import coefficients, numba_loops
 from fatsimd.devtools.bench.sections.audio.coefficients import RATE, Design
-from fatsimd.devtools.bench.sections.audio.implementations import Implementation, Implementations, of_call
+from fatsimd.devtools.bench.timing import Call, median_seconds
 from fatsimd.devtools.examples import channel_strip, convolution, filter_bank, reverb, synthesizer
 
 TAPS = (np.hanning(65) * np.sinc(np.arange(-32, 33) / 4) / 4).astype(np.float32)
 LADDER_HZ, LADDER_RESONANCE = 1000.0, 0.5
+
+
+class Implementation(NamedTuple):
+    """Of a case, by fatsimd or by a peer."""
+
+    sample: Callable[[float], float]  # runs for about that many seconds, and returns the time of one clip
+    output: Any  # [frames, channels] of its first clip, or None if it uses another algorithm
+    note: str = ""
+
+
+Implementations = dict[str, Implementation | str]  # by label; a string says why it is missing
+
+
+def of_call(call: Call, to_frames: Callable[[Any], Any] | None = None) -> Implementation:
+    """`to_frames` turns the call's result into [frames, channels]. It is not timed."""
+    first = call()
+    return Implementation(partial(median_seconds, call), to_frames and to_frames(first).copy())
 
 
 def _using(module: str, make: Callable[[Any], Implementation]) -> Implementation | str:
@@ -37,20 +55,18 @@ def of_numba(name: str, design: Design, audio: Any, outputs: int) -> Implementat
     return _using("numba", make)
 
 
-def _scipy(call: Callable[[Any], Any]) -> Implementation | str:
-    return _using("scipy.signal", lambda signal: of_call(lambda: call(signal), np.transpose))
+def _scipy(call: Callable[[Any], Any]) -> Implementations:
+    return {"SciPy": _using("scipy.signal", lambda signal: of_call(lambda: call(signal), np.transpose))}
 
 
-def _pedalboard(
-    planar: Any, plugins: Callable[[Any], list[Any]], scale: float | None = None
-) -> Implementation | str:
+def _pedalboard(plugins: Callable[[Any], list[Any]], planar: Any, scale: float = 0) -> Implementations:
     """With `scale`, which undoes a gain that pedalboard adds, the output is compared with fatsimd's."""
 
     def make(pedalboard: Any) -> Implementation:
         board = pedalboard.Pedalboard(plugins(pedalboard))
         return of_call(lambda: board(planar, RATE, reset=False), (lambda y: scale * y.T) if scale else None)
 
-    return _using("pedalboard", make)
+    return {"pedalboard": _using("pedalboard", make)}
 
 
 def _sos(sections: Any) -> Any:
@@ -65,13 +81,21 @@ def _bands(pedalboard: Any) -> list[Any]:
     ]
 
 
-def _compressor(pedalboard: Any) -> Any:
-    return pedalboard.Compressor(
-        channel_strip.THRESHOLD_DB,
-        channel_strip.RATIO,
-        1e3 * channel_strip.ATTACK,
-        1e3 * channel_strip.RELEASE,
-    )
+def _compressor(pedalboard: Any) -> list[Any]:
+    milliseconds = 1e3 * channel_strip.ATTACK, 1e3 * channel_strip.RELEASE
+    return [pedalboard.Compressor(channel_strip.THRESHOLD_DB, channel_strip.RATIO, *milliseconds)]
+
+
+def _distortion(pedalboard: Any) -> list[Any]:
+    return [pedalboard.Distortion(channel_strip.DRIVE_DB)]
+
+
+def _reverb(pedalboard: Any) -> list[Any]:
+    return [pedalboard.Reverb(wet_level=reverb.MIX)]
+
+
+def _ladder(pedalboard: Any) -> list[Any]:
+    return [pedalboard.LadderFilter(pedalboard.LadderFilter.Mode.LPF24, LADDER_HZ, LADDER_RESONANCE)]
 
 
 def of_filter_bank(planar: Any) -> Implementations:
@@ -79,24 +103,16 @@ def of_filter_bank(planar: Any) -> Implementations:
     sections = _sos(np.transpose([design[name] for name in ("b0", "b1", "b2", "a1", "a2")]))
     bank = np.repeat(sections[:, None], 2, axis=1)
     bank[:, 1, :3] *= design["gains"][:, None]
-    return {"SciPy": _scipy(lambda signal: sum(signal.sosfilt(band, planar) for band in bank))}
-
-
-def of_reverb(planar: Any) -> Implementations:
-    return {"pedalboard": _pedalboard(planar, lambda pedalboard: [pedalboard.Reverb(wet_level=reverb.MIX)])}
+    return _scipy(lambda signal: sum(signal.sosfilt(band, planar) for band in bank))
 
 
 def of_channel_strip(planar: Any) -> Implementations:
     def plugins(pedalboard: Any) -> list[Any]:
-        return [
-            pedalboard.HighpassFilter(channel_strip.RUMBLE_HZ),
-            *_bands(pedalboard),
-            _compressor(pedalboard),
-            pedalboard.Distortion(channel_strip.DRIVE_DB),
-            pedalboard.Limiter(channel_strip.CEILING_DB, 1e3 * channel_strip.RECOVERY),
-        ]
+        highpass = pedalboard.HighpassFilter(channel_strip.RUMBLE_HZ)
+        limiter = pedalboard.Limiter(channel_strip.CEILING_DB, 1e3 * channel_strip.RECOVERY)
+        return [highpass, *_bands(pedalboard), *_compressor(pedalboard), *_distortion(pedalboard), limiter]
 
-    return {"pedalboard": _pedalboard(planar, plugins)}
+    return _pedalboard(plugins, planar)
 
 
 def of_convolution(planar: Any) -> Implementations:
@@ -106,52 +122,28 @@ def of_convolution(planar: Any) -> Implementations:
     size = -(-(frames + response.shape[1]) // (1 << 15)) << 15
     spectrum = np.fft.rfft(response, size)
     loudness = 8 * float(np.linalg.norm(response, axis=1).max())  # by which pedalboard divides a response
-    return {
-        "SciPy": _scipy(lambda signal: signal.oaconvolve(planar, response, axes=1)[:, :frames]),
-        "NumPy": of_call(
-            lambda: np.fft.irfft(np.fft.rfft(planar, size) * spectrum)[:, :frames], np.transpose
-        ),
-        "pedalboard": _pedalboard(
-            planar, lambda pedalboard: [pedalboard.Convolution(response, sample_rate=RATE)], loudness
-        ),
-    }
+    scipy = _scipy(lambda signal: signal.oaconvolve(planar, response, axes=1)[:, :frames])
+    numpy = of_call(lambda: np.fft.irfft(np.fft.rfft(planar, size) * spectrum)[:, :frames], np.transpose)
+    board = _pedalboard(lambda module: [module.Convolution(response, sample_rate=RATE)], planar, loudness)
+    return scipy | {"NumPy": numpy} | board
 
 
 def of_equalizer(planar: Any) -> Implementations:
     sos = _sos(coefficients.equalizer_sections())
-    return {
-        "SciPy": _scipy(lambda signal: signal.sosfilt(sos, planar)),
-        "pedalboard": _pedalboard(planar, _bands, 1),
-    }
+    return _scipy(lambda signal: signal.sosfilt(sos, planar)) | _pedalboard(_bands, planar, 1)
 
 
 def of_fir(planar: Any) -> Implementations:
     frames = planar.shape[1]
-    return {
-        "SciPy": _scipy(lambda signal: signal.oaconvolve(planar, TAPS[None], axes=1)[:, :frames]),
-        "NumPy": of_call(lambda: [np.convolve(row, TAPS)[:frames] for row in planar], np.transpose),
-    }
+    scipy = _scipy(lambda signal: signal.oaconvolve(planar, TAPS[None], axes=1)[:, :frames])
+    numpy = of_call(lambda: [np.convolve(row, TAPS)[:frames] for row in planar], np.transpose)
+    return scipy | {"NumPy": numpy}
 
 
 def of_saturation(planar: Any) -> Implementations:
     drive, out = np.float32(10 ** (channel_strip.DRIVE_DB / 20)), np.empty_like(planar)
-    return {
-        "NumPy": of_call(lambda: np.tanh(np.multiply(planar, drive, out), out), np.transpose),
-        "pedalboard": _pedalboard(
-            planar, lambda pedalboard: [pedalboard.Distortion(channel_strip.DRIVE_DB)], 1
-        ),
-    }
-
-
-def of_compressor(planar: Any) -> Implementations:
-    return {"pedalboard": _pedalboard(planar, lambda pedalboard: [_compressor(pedalboard)])}
-
-
-def of_ladder(planar: Any) -> Implementations:
-    def plugins(pedalboard: Any) -> list[Any]:
-        return [pedalboard.LadderFilter(pedalboard.LadderFilter.Mode.LPF24, LADDER_HZ, LADDER_RESONANCE)]
-
-    return {"pedalboard": _pedalboard(planar, plugins)}
+    numpy = of_call(lambda: np.tanh(np.multiply(planar, drive, out), out), np.transpose)
+    return {"NumPy": numpy, **_pedalboard(_distortion, planar, 1)}
 
 
 class Case(NamedTuple):
@@ -176,7 +168,7 @@ def _compress(x: dsp.Signal) -> dsp.Signal:
 EXAMPLES = {
     "filter_bank": Case(filter_bank.effect, 1, of_filter_bank, coefficients.of_filter_bank),
     "synthesizer": Case(synthesizer.effect, 0, None, coefficients.of_synthesizer),
-    "reverb": Case(reverb.effect, 2, of_reverb, coefficients.of_reverb),
+    "reverb": Case(reverb.effect, 2, partial(_pedalboard, _reverb), coefficients.of_reverb),
     "channel_strip": Case(channel_strip.effect, 2, of_channel_strip, coefficients.of_channel_strip),
     "convolution": Case(convolution.effect, 2, of_convolution),
 }
@@ -184,10 +176,6 @@ CASES = EXAMPLES | {
     "equalizer": Case(_equalizer, 2, of_equalizer),
     "fir": Case(lambda x: dsp.convolve(x, TAPS), 2, of_fir),
     "saturation": Case(lambda x: dsp.waveshaper(x, channel_strip.DRIVE_DB), 2, of_saturation),
-    "compressor": Case(_compress, 2, of_compressor),
-    "ladder": Case(
-        lambda x: dsp.ladder(x, LADDER_HZ, LADDER_RESONANCE),
-        2,
-        of_ladder,
-    ),
+    "compressor": Case(_compress, 2, partial(_pedalboard, _compressor)),
+    "ladder": Case(lambda x: dsp.ladder(x, LADDER_HZ, LADDER_RESONANCE), 2, partial(_pedalboard, _ladder)),
 }

@@ -12,13 +12,10 @@ from fatsimd.devtools.bench.report import Record, paired_ratio
 DEFAULT, FUSED, PLAIN, FAUST, NUMBA = "default", "fused C", "C -O2", "Faust", "numba"
 TAIL = f"{DEFAULT}, on a tail"
 BACK_ENDS = {DEFAULT: "vm", FUSED: "c"}
+THREADED = {label: f"{label}, 2 threads" for label in BACK_ENDS}
 # The speedups over plain C that each back end must reach.
 _OVER_PLAIN = {"filter_bank": {DEFAULT: 4, FUSED: 8}, "synthesizer": {DEFAULT: 3, FUSED: 5}}
 _TESTS = {"at least": operator.ge, "over": operator.gt, "under": operator.lt}
-
-
-def on_two_threads(label: str) -> str:
-    return f"{label}, 2 threads"
 
 
 def summarize(row: Record) -> Record:
@@ -69,31 +66,21 @@ def check_targets(rows: Sequence[Record]) -> Iterator[Record]:
 
     for row in rows:
         for ours, bound in _OVER_PLAIN.get(row["name"], {}).items():
-            yield _target(
-                f"{row['name']}: {ours} over {PLAIN}", _speedup([row], ours, PLAIN), "at least", bound
-            )
+            speedup = _speedup([row], ours, PLAIN)
+            yield _target(f"{row['name']}: {ours} over {PLAIN}", speedup, "at least", bound)
     if not (examples := [row for row in rows if "passes" in row]):
         return
     for peer in "SciPy", "NumPy", "pedalboard":
-        yield _target(
-            f"{DEFAULT} over {peer}, worst job", _worst_speedup(cases_of(peer), DEFAULT, peer), "over", 1
-        )
+        worst = _worst_speedup(cases_of(peer), DEFAULT, peer)
+        yield _target(f"{DEFAULT} over {peer}, worst job", worst, "over", 1)
     for peer in NUMBA, FAUST:
-        yield _target(
-            f"{FUSED} over {peer}, geometric mean", _speedup(cases_of(peer), FUSED, peer), "over", 1
-        )
-        yield _target(
-            f"{FUSED} over {peer}, worst example",
-            _worst_speedup(cases_of(peer), FUSED, peer),
-            "at least",
-            0.8,
-        )
-    for ours in BACK_ENDS:
-        two = on_two_threads(ours)
+        mean, worst = _speedup(cases_of(peer), FUSED, peer), _worst_speedup(cases_of(peer), FUSED, peer)
+        yield _target(f"{FUSED} over {peer}, geometric mean", mean, "over", 1)
+        yield _target(f"{FUSED} over {peer}, worst example", worst, "at least", 0.8)
+    for ours, two in THREADED.items():
         yield _target(f"synthesizer: {two} over 1", _speedup(cases_of(two), two, ours), "at least", 1.6)
-    yield _target(
-        f"{TAIL} over signal, worst example", _worst_speedup(cases_of(TAIL), TAIL, DEFAULT), "at least", 0.9
-    )
+    worst = _worst_speedup(cases_of(TAIL), TAIL, DEFAULT)
+    yield _target(f"{TAIL} over signal, worst example", worst, "at least", 0.9)
     share = min(row["vector_share"] for row in examples)
     yield _target("% of operations as vectors, worst example", 100 * share, "over", 80)
     slowest = max(percentile(row["compile_seconds"], 50) for row in examples)
@@ -145,9 +132,6 @@ def _compiler_tables(report: Record) -> Iterator[str]:
             for name, ratio in passes.items():
                 worths[name, label][row["name"]] = f"{ratio:.2f}"
     names = [row["name"] for row, _ in examples]
-    yield from table(
-        "What each pass is worth",
-        "The time with that pass switched off, over the time with all of them.",
-        ["Pass", "Back end", *names],
-        ([*key, *(cells.get(name, "-") for name in names)] for key, cells in worths.items()),
-    )
+    rows = ([*key, *(cells.get(name, "-") for name in names)] for key, cells in worths.items())
+    text = "The time with that pass switched off, over the time with all of them."
+    yield from table("What each pass is worth", text, ["Pass", "Back end", *names], rows)

@@ -11,18 +11,10 @@ import numpy as np
 from fatsimd import _native, dsp
 from fatsimd._errors import Error, UnsupportedError
 from fatsimd.devtools.bench.report import Record
-from fatsimd.devtools.bench.sections.audio import c_peers
-from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES, Case, of_numba
+from fatsimd.devtools.bench.sections.audio import c_peers, cases
+from fatsimd.devtools.bench.sections.audio.cases import CASES, EXAMPLES, Case, Implementation, Implementations
 from fatsimd.devtools.bench.sections.audio.coefficients import RATE
-from fatsimd.devtools.bench.sections.audio.implementations import Implementation, Implementations, of_call
-from fatsimd.devtools.bench.sections.audio.results import (
-    BACK_ENDS,
-    DEFAULT,
-    FUSED,
-    NUMBA,
-    TAIL,
-    on_two_threads,
-)
+from fatsimd.devtools.bench.sections.audio.results import BACK_ENDS, DEFAULT, FUSED, NUMBA, TAIL, THREADED
 from fatsimd.devtools.bench.timing import interleave, seconds_of
 
 FRAMES = 5 * RATE
@@ -55,7 +47,7 @@ def _ours(
         return str(error)
     stream = program.stream(threads=threads)
     out = np.empty((len(audio), stream.output_channels), np.float32)
-    return of_call(lambda: stream.process(audio if case.channels else len(audio), out), np.asarray)
+    return cases.of_call(lambda: stream.process(audio if case.channels else len(audio), out), np.asarray)
 
 
 def compare(name: str, entries: Implementations, repetitions: int, seconds: float) -> Record:
@@ -96,18 +88,16 @@ def measure(name: str, repetitions: int, seconds: float) -> Record:
     if name == "synthesizer":
         has_two = _native.info()["threads"] >= 2
         for label in BACK_ENDS:
-            entries[on_two_threads(label)] = _ours(case, audio, label, 2) if has_two else "there is one core"
-    if (
-        name in EXAMPLES
-        and case.channels
-        and isinstance(fading := _ours(case, _tail(audio), DEFAULT), Implementation)
-    ):
-        entries[TAIL] = fading._replace(output=None)
+            entries[THREADED[label]] = _ours(case, audio, label, 2) if has_two else "there is one core"
+    if name in EXAMPLES and case.channels:
+        fading = _ours(case, _tail(audio), DEFAULT)
+        if isinstance(fading, Implementation):
+            entries[TAIL] = fading._replace(output=None)
     with tempfile.TemporaryDirectory(prefix="fatsimd-") as folder:
         if case.design:
             design, outputs = case.design(), program.graph().output_channels
             entries |= c_peers.implementations(name, design, audio, outputs, Path(folder), seconds)
-            entries[NUMBA] = of_numba(name, design, audio, outputs)
+            entries[NUMBA] = cases.of_numba(name, design, audio, outputs)
         if case.python_peers:
             entries |= case.python_peers(np.ascontiguousarray(audio.T))
         row = {"name": name, "frames": FRAMES, **compare(name, entries, repetitions, seconds)}

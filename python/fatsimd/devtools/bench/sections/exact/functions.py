@@ -44,31 +44,18 @@ def measure_case(case: "Case", threads: int, repetitions: int, seconds: float) -
 
 
 def summarize(row: Record) -> Record:
-    return {
-        label: paired_ratio(seconds, row["seconds"]) for label, seconds in row["peers"].items() if seconds
-    }
+    return {label: paired_ratio(theirs, row["seconds"]) for label, theirs in row["peers"].items() if theirs}
 
 
 def tables(report: Record) -> Iterator[str]:
-    rows = (
-        [
-            *(row[key] for key in ("name", "shape", "threads")),
-            samples_cell(row["seconds"], 1e-3),
-            label,
-            samples_cell(row["peers"][label], 1e-3),
-            ratio_cell(ratio),
-        ]
-        for row, ratios in zip(report["exact"], report["summary"]["exact"], strict=True)
-        for label, ratio in ratios.items()
-    )
-    text = (
-        "Milliseconds. A ratio above 1 means that fatsimd is the faster. NumPy and SciPy round at every step."
-    )
+    rows, absent = [], []
+    for row, ratios in zip(report["exact"], report["summary"]["exact"], strict=True):
+        ours = [row["name"], row["shape"], row["threads"], samples_cell(row["seconds"], 1e-3)]
+        for label, ratio in ratios.items():
+            rows.append([*ours, label, samples_cell(row["peers"][label], 1e-3), ratio_cell(ratio)])
+        absent += [(label, "it is not installed") for label in row["peers"] if label not in ratios]
+    text = "Milliseconds. A ratio above 1 means that fatsimd is the faster. "
+    text += "NumPy and SciPy round at every step."
     header = ["Function", "Shape", "Threads", "fatsimd", "Peer", "The peer's", "Ratio"]
     yield from table("Exact functions", text, header, rows)
-    yield from missing_figures(
-        (label, "it is not installed")
-        for row in report["exact"]
-        for label, seconds in row["peers"].items()
-        if not seconds
-    )
+    yield from missing_figures(absent)

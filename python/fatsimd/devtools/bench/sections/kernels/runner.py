@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from fatsimd import _native
 from fatsimd._errors import ArgumentError
 from fatsimd.core.receipt import unknown
+from fatsimd.core.synthetic import filled_matrix, stored_rows
 from fatsimd.devtools.bench import limits
 from fatsimd.devtools.bench.markdown import missing_figures, samples_cell, table
 from fatsimd.devtools.bench.report import Record, spread
@@ -22,9 +23,8 @@ def chosen_kernels(patterns: Sequence[str]) -> list[Record]:
     usable = [kernel for kernel in _native.info()["kernels"] if kernel["usable"]]
     for pattern in patterns:
         if not any(fnmatchcase(kernel["name"], pattern) for kernel in usable):
-            raise ArgumentError(
-                f"no usable kernel's name matches {pattern!r}; they look like {usable[0]['name']}"
-            )
+            example = usable[0]["name"]
+            raise ArgumentError(f"no usable kernel's name matches {pattern!r}; they look like {example}")
     return [kernel for kernel in usable if any(fnmatchcase(kernel["name"], each) for each in patterns)]
 
 
@@ -41,22 +41,21 @@ def measure(settings: Settings, threads: Sequence[int]) -> Iterator[Record]:
                 streamed, cold, warm = _pack(format, count)
                 for group, rates in (("packing, cold", cold), ("packing, warm", warm)):
                     shape = f"{len(streamed)} of {streamed[0].rows} x {WIDTH}"
-                    yield _row(f"pack.{format}", count, group, shape) | _rate(rates, "memory")
+                    yield _row(f"pack.{format}", count, group, shape, rates, "memory")
             for isa, name in names.items():
                 found = _workloads(Target(op, format, isa, count), streamed)
                 if not found:
-                    yield _row(name, count, "auxiliary", "") | unknown("per_second", "it has no workload")
+                    yield _row(name, count, "auxiliary", shape="", rates=[], limit="")
                 for workload in found:
-                    row = _row(name, count, workload.group, workload.shape)
                     rates = sample_rates(name, workload, settings.repetitions, settings.seconds)
-                    yield row | _rate(rates, workload.limit)
+                    yield _row(name, count, workload.group, workload.shape, rates, workload.limit)
 
 
 def _workloads(target: Target, streamed: list[_native.Matrix]) -> list[Workload]:
     slow = target.isa == "scalar"
     if target.op == "matmul":
         rows, tokens = (64, 16) if slow else (WIDTH, 384)
-        prefill = workloads.product(target, [workloads.filled_matrix(target.format, rows)], tokens)
+        prefill = workloads.product(target, [filled_matrix(target.format, rows, WIDTH)], tokens)
         if target.isa in _native.constants().by_request:  # such a set is never used for one row
             return [prefill]
         return [workloads.product(target, streamed, 1), prefill]
@@ -95,7 +94,7 @@ def _pack(format: str, threads: int) -> tuple[list[_native.Matrix], list[float],
     row_bytes, total = _native.row_bytes(format, WIDTH), limits.streamed_bytes()
     rows = min(_ROWS, total // row_bytes)
     count = -(-total // (rows * row_bytes))
-    source = memoryview(workloads.stored_rows(format, count * rows))
+    source = memoryview(stored_rows(format, count * rows, WIDTH))
     matrices = [_native.Matrix(format, rows, WIDTH) for _ in range(count)]
 
     def fill(index: int) -> float:
@@ -106,15 +105,13 @@ def _pack(format: str, threads: int) -> tuple[list[_native.Matrix], list[float],
     return matrices, [fill(index) for index in range(count)], [fill(index) for index in range(count)]
 
 
-def _row(kernel: str, threads: int, group: str, shape: str) -> Record:
-    return {"kernel": kernel, "threads": threads, "group": group, "shape": shape}
-
-
-def _rate(rates: list[float], limit: str) -> Record:
+def _row(kernel: str, threads: int, group: str, shape: str, rates: list[float], limit: str) -> Record:
+    row = {"kernel": kernel, "threads": threads, "group": group, "shape": shape}
     if not rates:
-        return unknown("per_second", "the counters show that its workload never called it")
+        reason = "the counters show that its workload never called it" if shape else "it has no workload"
+        return row | unknown("per_second", reason)
     unit = "B" if limit in ("memory", "cache") else "MAC"
-    return {"unit": unit, "per_second": spread(rates), "limit": limit}
+    return row | {"unit": unit, "per_second": spread(rates), "limit": limit}
 
 
 def tables(report: Record) -> Iterator[str]:

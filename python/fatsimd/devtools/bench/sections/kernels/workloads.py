@@ -10,7 +10,7 @@ from fatsimd import _native
 from fatsimd._errors import ArgumentError
 from fatsimd.core.machine import formats
 from fatsimd.core.planner import WORD, Operation, Storage, Value, constant, make_plan
-from fatsimd.core.synthetic import stored_row
+from fatsimd.core.synthetic import attention_layer, filled_matrix, isolated_on, stored_rows
 
 WIDTH = 2048
 _ROWS = 8  # so that the operands of an auxiliary operation stay in the second-level cache, as in a model
@@ -41,16 +41,6 @@ class Target(NamedTuple):
     format: str
     isa: str
     threads: int
-
-
-def stored_rows(format: str, rows: int, columns: int = WIDTH) -> bytes:
-    return stored_row(format, columns) * rows
-
-
-def filled_matrix(format: str, rows: int, columns: int = WIDTH) -> _native.Matrix:
-    matrix = _native.Matrix(format, rows, columns)
-    matrix.fill(0, rows, format, stored_rows(format, rows, columns))
-    return matrix
 
 
 def _floats(rows: int, width: int, low: float = -1.0, high: float = 1.0) -> Value:
@@ -91,31 +81,12 @@ def product(target: Target, matrices: Sequence[_native.Matrix], tokens: int) -> 
 def attention(target: Target, tokens: int) -> Workload:
     """The last `tokens` positions of a context. It is short for the reference, which is slow."""
     depth = 512 if target.isa == "scalar" else 2048
-    cache = _native.Cache(target.format, 1, depth, [(_KV_HEADS, _HEAD_SIZE)])
-    _store(target, cache, depth).execute(depth)
+    _, operation, cache = attention_layer(target.format, depth, _HEADS, _KV_HEADS, _HEAD_SIZE)
     width, positions = _HEADS * _HEAD_SIZE, range(depth - tokens, depth)
-    operands = _blank(tokens, WORD * width), _floats(tokens, width), *_where(positions)
-    run = _start(target, "attention", tokens, *operands, heads=_HEADS, value=0.125, **_layer(target))
-    run.bind_cache(cache)
+    run = isolated_on(target.isa, [operation], positions, cache, target.threads)
     work = 2 * width * sum(position + 1 for position in positions)
     group = "decode" if tokens == 1 else "prefill"
     return Workload(group, [run], tokens, work, "float32", f"{tokens} x {_HEADS} heads, {depth} deep")
-
-
-def _where(positions: range) -> tuple[Value, Value]:
-    return _indices(positions), _indices([0] * len(positions))
-
-
-def _layer(target: Target) -> dict[str, Any]:
-    return {"format": target.format, "kv_heads": _KV_HEADS, "head_size": _HEAD_SIZE}
-
-
-def _store(target: Target, cache: _native.Cache, rows: int) -> _native.Run:
-    keys = _floats(rows, _KV_HEADS * _HEAD_SIZE)
-    run = _start(target, "store", rows, None, keys, *_where(range(rows)), keys, **_layer(target))
-    cache.resize(0, rows)
-    run.bind_cache(cache)
-    return run
 
 
 # ---- Auxiliary operations. Their work is the bytes that they read and write. ----
@@ -134,15 +105,9 @@ def _row() -> Value:
     return _floats(_ROWS, WIDTH)
 
 
-def _elementwise(target: Target) -> Workload:
-    inputs = (_row() for _ in range(_native.constants().inputs[target.op]))
-    return _rowwise(target, WORD * WIDTH, *inputs, value=1.0)
-
-
 def _combine(target: Target) -> Workload:
-    return _rowwise(
-        target, WORD * WIDTH, _floats(_ROWS, _CHOSEN * WIDTH), _floats(_ROWS, _CHOSEN), chosen=_CHOSEN
-    )
+    outputs, weights = _floats(_ROWS, _CHOSEN * WIDTH), _floats(_ROWS, _CHOSEN)
+    return _rowwise(target, WORD * WIDTH, outputs, weights, chosen=_CHOSEN)
 
 
 def _route(target: Target) -> Workload:
@@ -153,17 +118,18 @@ def _route(target: Target) -> Workload:
 
 def _quantize(target: Target) -> Workload:
     if through := {"a32": "q8_0", "a256": "q4_k"}.get(target.format):  # a product's first step
-        return _auxiliary(product(target, [filled_matrix(through, 16)], _ROWS).runs[0], (WORD + 1) * WIDTH)
+        matrix = filled_matrix(through, 16, WIDTH)
+        return _auxiliary(product(target, [matrix], _ROWS).runs[0], (WORD + 1) * WIDTH)
     return _rowwise(target, _native.row_bytes(target.format, WIDTH), _row(), format=target.format)
 
 
 def _dequantize(target: Target) -> Workload:
-    stored = _bound(stored_rows(target.format, _ROWS), _ROWS)
+    stored = _bound(stored_rows(target.format, _ROWS, WIDTH), _ROWS)
     return _rowwise(target, WORD * WIDTH, stored, format=target.format)
 
 
 def _embed(target: Target) -> Workload:
-    out, table = _blank(_ROWS, WORD * WIDTH), filled_matrix(target.format, 16)
+    out, table = _blank(_ROWS, WORD * WIDTH), filled_matrix(target.format, 16, WIDTH)
     run = _start(target, "embed", _ROWS, out, _indices(range(_ROWS)), matrix=table)
     return _auxiliary(run, WORD * WIDTH + _native.row_bytes(target.format, WIDTH))
 
@@ -184,9 +150,9 @@ def _rope(target: Target) -> Workload:
 
 
 def _stored(target: Target) -> Workload:
-    cache, width = _native.Cache(target.format, 1, _ROWS, [(_KV_HEADS, _HEAD_SIZE)]), _KV_HEADS * _HEAD_SIZE
-    row_bytes = 2 * (WORD * width + _native.row_bytes(target.format, width))
-    return _auxiliary(_store(target, cache, _ROWS), row_bytes, width=2 * width)
+    store, _, cache = attention_layer(target.format, _ROWS, _HEADS, _KV_HEADS, _HEAD_SIZE)
+    run, width = isolated_on(target.isa, [store], range(_ROWS), cache), _KV_HEADS * _HEAD_SIZE
+    return _auxiliary(run, 2 * (WORD * width + _native.row_bytes(target.format, width)), width=2 * width)
 
 
 def _join(target: Target) -> Workload:
@@ -240,35 +206,25 @@ def _elimination(target: Target) -> Workload:
 
 # An operation whose output and inputs are all rows of `width` floats needs no row here.
 _AUXILIARY: dict[str, Callable[[Target], Workload]] = {
-    "angles": _rope,
-    "argmax": lambda target: _rowwise(target, WORD, _row()),
+    **dict.fromkeys(("angles", "rope_halves", "rope_pairs"), _rope),
+    **dict.fromkeys(("argmax", "logsumexp"), lambda target: _rowwise(target, WORD, _row())),
+    **dict.fromkeys(("exact_convolve", "exact_stencil"), _stencil),
+    **dict.fromkeys(("exact_dot", "exact_norm", "exact_sum", "kahan_dot", "kahan_sum"), _reduction),
+    **dict.fromkeys(("lu_factor", "lu_solve", "lu_update"), _elimination),
     "combine": _combine,
     "dequantize": _dequantize,
     "embed": _embed,
-    "exact_convolve": _stencil,
-    "exact_dot": _reduction,
     "exact_gemv": lambda target: _problem(
         target, 128, _doubles(16 * 1024), _doubles(1024), shape=(16, 1024, 1)
     ),
     "exact_join": _exact_join,
-    "exact_norm": _reduction,
     "exact_spmm": _sparse,
-    "exact_stencil": _stencil,
-    "exact_sum": _reduction,
     "gather": lambda target: _rowwise(target, WORD * WIDTH, _row(), _indices(range(_ROWS)[::-1])),
     "join": _join,
-    "kahan_dot": _reduction,
-    "kahan_sum": _reduction,
-    "logsumexp": lambda target: _rowwise(target, WORD, _row()),
-    "lu_factor": _elimination,
-    "lu_solve": _elimination,
-    "lu_update": _elimination,
     "quantize": _quantize,
     "rmsnorm_heads": lambda target: _rowwise(
         target, WORD * WIDTH, _row(), _row(), heads=_HEADS, head_size=_HEAD_SIZE, value=1e-5
     ),
-    "rope_halves": _rope,
-    "rope_pairs": _rope,
     "route": _route,
     "sample": _sample,
     "softmax": lambda target: _rowwise(target, WORD * WIDTH, _row()),
@@ -281,6 +237,7 @@ def auxiliary(target: Target) -> Workload | None:
     if target.op in _AUXILIARY:
         return _AUXILIARY[target.op](target)
     try:
-        return _elementwise(target)
+        inputs = (_row() for _ in range(_native.constants().inputs[target.op]))
+        return _rowwise(target, WORD * WIDTH, *inputs, value=1.0)
     except (KeyError, ArgumentError):  # a new operation of another shape, which needs a row above
         return None

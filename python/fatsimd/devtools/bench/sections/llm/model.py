@@ -6,7 +6,6 @@ every weight. Unlike there, the time is that of the loop that users get: the sch
 detokenizing. Prompt look-up is off, and the prefix cache only holds the context of a test at a depth.
 """
 
-import functools
 import itertools
 import random
 import time
@@ -31,7 +30,8 @@ from fatsimd.llm.load import load_engine
 
 _PROFILED_TOKENS = 16
 
-Flags = dict[str, dict[str, ChosenFlags] | str]  # by peer and test, or why a peer's trial failed
+PeerFlags = dict[str, ChosenFlags] | str  # by test, or why the peer's trial failed
+Flags = dict[str, PeerFlags]  # by peer
 
 
 class _Sample(NamedTuple):
@@ -106,11 +106,10 @@ def measure(subject: Subject, settings: Settings, threads: int, depth: int, flag
             ours[test].append(workload.run(test, timed=test.name == "prompt"))
 
     case = Case(subject.location, threads, depth, settings.kv_cache)
-    samplers, theirs = {"fatsimd": sample_ours}, {}
+    samplers, theirs = {"fatsimd": sample_ours}, dict[str, dict[Test, Record]]()
     for peer in settings.peers:
-        theirs[peer.label] = records = _peer_records(peer, tests, depth, flags[peer.label])
-        rounds = iter(range(settings.repetitions))
-        samplers[peer.label] = functools.partial(_sample_peer, peer, case, settings, flags, records, rounds)
+        records = theirs.setdefault(peer.label, {})
+        samplers[peer.label] = _peer_rounds(peer, case, settings, flags[peer.label], records).__next__
     interleave(samplers, settings.repetitions, rotate=True)
 
     graph, receipts = engine.network.graph, [sample.receipt for test in tests for sample in ours[test]]
@@ -182,10 +181,8 @@ def _decode_profile(workload: _Workload) -> Record:
 
 def _macs_per_token(graph: CausalGraph) -> int:
     """Of the products that are computed for every token of a prompt, and not only for its last."""
-    products = (each for each in graph.operations if each.share and not each.rows)
-    return sum(
-        round(each.share * each.fields["matrix"].rows) * each.fields["matrix"].columns for each in products
-    )
+    products = ((op.share, op.fields["matrix"]) for op in graph.operations if op.share and not op.rows)
+    return sum(round(share * matrix.rows) * matrix.columns for share, matrix in products)
 
 
 def _bytes_per_token(graph: CausalGraph, position: int) -> int:
@@ -198,51 +195,33 @@ def _bytes_per_token(graph: CausalGraph, position: int) -> int:
 # ---- The peers' side ----
 
 
-def _peer_records(
-    peer: Peer, tests: list[Test], depth: int, flags: dict[str, ChosenFlags] | str
-) -> dict[Test, Record]:
-    records = {}
-    for test in tests:
-        if reason := peers.why_unsupported(peer, test, depth):
-            records[test] = unknown("seconds", reason)
-        elif isinstance(flags, str):
-            records[test] = unknown("seconds", flags)
+def _peer_rounds(
+    peer: Peer, case: Case, settings: Settings, flags: PeerFlags, records: dict[Test, Record]
+) -> Iterator[None]:
+    """Fills in a record for each test. It yields after each repetition, so that the others get their turn."""
+    # Filling the cache costs many samples, so a peer that can keep it takes all in the middle round.
+    paired, chosen = not (case.depth and "-d" in peer.options), {}
+    for test in _tests(settings):
+        if (reason := peers.why_unsupported(peer, test, case.depth)) or isinstance(flags, str):
+            records[test] = unknown("seconds", reason or str(flags))
         else:
-            records[test] = {
-                "seconds": [],
-                # Filling the cache costs many samples, so a peer that can keep it takes all in one round.
-                "paired": not (depth and "-d" in peer.options),
-                "flags": peers.without_folders(" ".join(flags[test.name].flags)),
-                "trial": flags[test.name].trial,
-            }
-    return records
-
-
-def _sample_peer(
-    peer: Peer,
-    case: Case,
-    settings: Settings,
-    flags: Flags,
-    records: dict[Test, Record],
-    rounds: Iterator[int],
-) -> None:
-    is_middle_round = next(rounds) == settings.repetitions // 2
-    if isinstance(chosen := flags[peer.label], str):
-        return
-    due = [test for test, record in records.items() if record["seconds"] is not None]
-    for shared, group in itertools.groupby(due, lambda test: chosen[test.name].flags):
-        tests = list(group)
-        paired = records[tests[0]]["paired"]
-        if not paired and not is_middle_round:
-            continue
-        try:
-            results = peers.run(peer, case, tests, shared, 1 if paired else settings.repetitions)
-            for test in tests:
-                result = peers.result_of(results, test)
-                records[test]["seconds"] += result["seconds"][-1:] if paired else result["seconds"]
-                records[test]["commit"] = result.get("build_commit")
-        except peers.PeerError as error:
-            records |= dict.fromkeys(tests, unknown("seconds", _warn_of(peer, case, error)))
+            chosen[test], trial = flags[test.name]
+            shown = peers.without_folders(" ".join(chosen[test]))
+            records[test] = {"seconds": [], "paired": paired, "flags": shown, "trial": trial}
+    for repetition in range(settings.repetitions):
+        is_due = paired or repetition == settings.repetitions // 2
+        due = [test for test in chosen if is_due and records[test]["seconds"] is not None]
+        for shared, group in itertools.groupby(due, chosen.__getitem__):
+            tests = list(group)
+            try:
+                results = peers.run(peer, case, tests, shared, 1 if paired else settings.repetitions)
+                for test in tests:
+                    result = peers.result_of(results, test)
+                    records[test]["seconds"] += result["seconds"][-1:] if paired else result["seconds"]
+                    records[test]["commit"] = result.get("build_commit")
+            except peers.PeerError as error:
+                records |= dict.fromkeys(tests, unknown("seconds", _warn_of(peer, case, error)))
+        yield
 
 
 def _warn_of(peer: Peer, case: Case, error: peers.PeerError) -> str:

@@ -21,6 +21,8 @@ _CLEAR_GAIN = 1.05
 _NEEDED_OPTIONS = {"-m", "-p", "-n", "-t", "-r", "-o"}
 _OUR_OPTIONS = re.compile(r"-([mpntdro]|pg|gp)|--(model|n-prompt|n-gen|n-depth|threads|repetitions|output)")
 
+Words = Sequence[str]  # of a command line
+
 
 class PeerError(Error):
     """A peer failed, or printed no result."""
@@ -83,16 +85,13 @@ def _parse(text: str) -> Peer:
     options = frozenset(re.findall(r"(?<![\w-])--?[a-z][\w-]*", done.stdout + done.stderr))
     if not options >= _NEEDED_OPTIONS:
         first_words = done.stderr.strip().partition("\n")[0][:160]  # such as a library that it lacks
-        raise ArgumentError(
-            f"--peer {words[0]}: does not answer --help as llama-bench does"
-            + (f" ({first_words})" if first_words else "")
-            + "; give llama-bench's path"
-        )
+        problem = "does not answer --help as llama-bench does" + (f" ({first_words})" if first_words else "")
+        raise ArgumentError(f"--peer {words[0]}: {problem}; give llama-bench's path")
     label = label or ("ik_llama.cpp" if "-rtr" in options else "llama.cpp")
     return Peer(label, program, tuple(flags), options)
 
 
-def _call(command: Sequence[str]) -> "subprocess.CompletedProcess[str]":
+def _call(command: Words) -> "subprocess.CompletedProcess[str]":
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
     )
@@ -113,9 +112,7 @@ def why_unsupported(peer: Peer, test: Test, depth: int) -> str | None:
     )
 
 
-def command(
-    peer: Peer, case: Case, tests: Sequence[Test], flags: Sequence[str], repetitions: int
-) -> list[str]:
+def command(peer: Peer, case: Case, tests: Sequence[Test], flags: Words, repetitions: int) -> list[str]:
     """Without the peer's own warm-up, which is a whole prompt in one peer and a token in the other."""
     prompts = [test.tokens for test in tests if test.name == "prompt"]
     steps = [test.tokens for test in tests if test.name == "generation"]
@@ -132,9 +129,7 @@ def command(
     return [*words, *flags]
 
 
-def run(
-    peer: Peer, case: Case, tests: Sequence[Test], flags: Sequence[str], repetitions: int
-) -> list[Record]:
+def run(peer: Peer, case: Case, tests: Sequence[Test], flags: Words, repetitions: int) -> list[Record]:
     """One process. A short prompt first touches every weight, unless filling the cache does that."""
     if not case.depth and peer.options & {"--no-warmup", "-w"}:
         tests = [Test("prompt", WARM_UP_TOKENS), *tests]
@@ -190,9 +185,8 @@ def choose_flags(peer: Peer, case: Case, tests: Sequence[Test], trial_tokens: in
             for test in short:
                 seconds = min(result_of(alike, test)["seconds"])
                 speeds[test.name][("-fa", flash, *load)] = test.tokens / seconds
-    return {name: _choice(tried, usual) for name, tried in speeds.items()}
-
-
-def _choice(speeds: dict[tuple[str, ...], float], usual: tuple[str, ...]) -> ChosenFlags:
-    fastest = max(speeds, key=lambda flags: speeds[flags] * (_CLEAR_GAIN if flags == usual else 1))
-    return ChosenFlags(fastest, {" ".join(flags): speed for flags, speed in speeds.items()})
+    chosen = {}
+    for name, tried in speeds.items():
+        fastest = max(tried, key=lambda flags: tried[flags] * (_CLEAR_GAIN if flags == usual else 1))
+        chosen[name] = ChosenFlags(fastest, {" ".join(flags): speed for flags, speed in tried.items()})
+    return chosen

@@ -167,10 +167,8 @@ def summarize(row: Record) -> Record:
     for label, server in row["sides"].items():
         for name in "generation", "end_to_end":
             ratios = found[label][name] = {"gain": paired_ratio(server["8"][name], server["1"][name])}
-            if server is not ours:
-                ratios |= {
-                    count: paired_ratio(ours[count][name], server[count][name]) for count in ("1", "8")
-                }
+            for count in ("1", "8") if server is not ours else ():
+                ratios[count] = paired_ratio(ours[count][name], server[count][name])
     return dict(found)
 
 

@@ -70,9 +70,8 @@ def _add(result: Record, state: str, command: _Command, evicted: Sequence[Path])
     if seconds is None:
         result |= unknown(state, "it failed")
     elif 2 * (_read_by_children() - before) < sum(file.stat().st_size for file in evicted):
-        result |= unknown(
-            state, "the file was not read from storage: it is mapped by a process, or in memory"
-        )
+        reason = "the file was not read from storage: it is mapped by a process, or in memory"
+        result |= unknown(state, reason)
     else:
         result[state].append(seconds)
 
@@ -128,7 +127,6 @@ def tables(report: Record) -> Iterator[str]:
                     missing.append((f"{label} {state}", reason))
     text = "Milliseconds, with a prompt of one word. "
     text += "Cold is with the model's files dropped from the page cache."
-    yield from table(
-        "Process start to first token", text, ["Model", "Threads", "Program", "Warm", "Cold"], rows
-    )
+    header = ["Model", "Threads", "Program", "Warm", "Cold"]
+    yield from table("Process start to first token", text, header, rows)
     yield from missing_figures(missing)

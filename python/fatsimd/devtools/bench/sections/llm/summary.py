@@ -4,15 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fatsimd.core.receipt import unknown
-from fatsimd.devtools.bench.markdown import (
-    field_cell,
-    missing_figures,
-    number,
-    ratio_cell,
-    samples_cell,
-    table,
-)
-from fatsimd.devtools.bench.report import Ratio, Record, mean_ratio
+from fatsimd.core.statistics import Ratio
+from fatsimd.devtools.bench.markdown import missing_figures, number, ratio_cell, samples_cell, table
+from fatsimd.devtools.bench.report import Record, mean_ratio
 
 BETTER_PEER = "the better peer"
 TESTS = ("prompt", "generation")
@@ -95,14 +89,12 @@ def _scaling(report: Record) -> Iterator[Record]:
         alike[work].append((model["threads"], test))
     for (label, name, tokens, depth, _), runs in alike.items():
         (fewest, base), *others = sorted(runs, key=lambda run: run[0])
+        where = {"model": label, "test": name, "tokens": tokens, "depth": depth}
         for threads, test in [run for run in others if run[0] > fewest]:
             speed = mean_ratio([(base["seconds"], test["seconds"], False)])
             cpu = test["cpu_seconds"] / base["cpu_seconds"] if base["cpu_seconds"] else None
             yield {
-                "model": label,
-                "test": name,
-                "tokens": tokens,
-                "depth": depth,
+                **where,
                 "threads": threads,
                 "over_threads": fewest,
                 **speed,
@@ -113,6 +105,10 @@ def _scaling(report: Record) -> Iterator[Record]:
 
 def describe_test(name: str, tokens: int, depth: int) -> str:
     return f"{name.capitalize()}, {tokens:,} tokens" + (f", {depth:,} deep" if depth else "")
+
+
+def _field_cell(record: Record, field: str, unit: float, format: str) -> str:
+    return "-" if record.get(field) is None else f"{record[field] / unit:{format}}"
 
 
 def _where(model: Record, name: str) -> list[object]:
@@ -149,19 +145,11 @@ def _speeds(report: Record) -> Iterator[str]:
             + [ratio_cell(ratios.get(label)) for label in against]
             for model, test, ratios in entries
         ]
-        header = [
-            "Model",
-            "Threads",
-            "Repetitions",
-            "fatsimd",
-            *labels,
-            *(f"Over {each}" for each in against),
-        ]
+        over = [f"Over {each}" for each in against]
+        header = ["Model", "Threads", "Repetitions", "fatsimd", *labels, *over]
         yield from table(title, "Tokens per second.", header, rows)
-        peers = (item for _, test, _ in entries for item in test["peers"].items())
-        yield from missing_figures(
-            (label, peer["seconds_reason"]) for label, peer in peers if not peer["seconds"]
-        )
+        peers = [item for _, test, _ in entries for item in test["peers"].items() if not item[1]["seconds"]]
+        yield from missing_figures((label, peer["seconds_reason"]) for label, peer in peers)
 
 
 def _threads(report: Record) -> Iterator[str]:
@@ -171,7 +159,7 @@ def _threads(report: Record) -> Iterator[str]:
             f"{row['threads']} over {row['over_threads']}",
             describe_test(row["test"], row["tokens"], row["depth"]),
             ratio_cell(row),
-            field_cell(row, "cpu_ratio", 1, ".2f"),
+            _field_cell(row, "cpu_ratio", 1, ".2f"),
             "the lower latency cost more CPU" if row["lower_latency_cost_more_cpu"] else "",
         ]
         for row in report["summary"]["scaling"]
@@ -188,12 +176,12 @@ def _latencies(report: Record) -> Iterator[str]:
         return [
             *(model[key] for key in ("model", "threads", "depth")),
             percentiles(prompt, "first_token_seconds"),
-            field_cell(prompt, "macs_per_second", 1e9, ".1f"),
+            _field_cell(prompt, "macs_per_second", 1e9, ".1f"),
             percentiles(generation, "token_seconds"),
-            field_cell(generation, "bytes_per_token", 1e6, ",.0f"),
-            field_cell(generation, "bytes_per_second", 1e9, ".1f"),
-            field_cell(generation, "share", 1, ".0%"),
-            field_cell(generation, "python_share", 1, ".1%"),
+            _field_cell(generation, "bytes_per_token", 1e6, ",.0f"),
+            _field_cell(generation, "bytes_per_second", 1e9, ".1f"),
+            _field_cell(generation, "share", 1, ".0%"),
+            _field_cell(generation, "python_share", 1, ".1%"),
         ]
 
     header = ["Model", "Threads", "Depth", "First token", "Prompt GMAC/s", "Next token", "MB/token", "GB/s"]
@@ -219,30 +207,26 @@ def _costs(report: Record) -> Iterator[str]:
 
 def _cost(costs: Record, field: str) -> str:
     _, unit, format = _COSTS[field]
-    return field_cell(costs, field, unit, format)
+    return _field_cell(costs, field, unit, format)
 
 
 def _memory(report: Record) -> Iterator[str]:
     rows = (
         [model["model"], model["threads"], model["depth"]]
-        + [field_cell(model["memory"], f"{kind}_bytes", 1e6, ",.1f") for kind in _MEMORY]
+        + [_field_cell(model["memory"], f"{kind}_bytes", 1e6, ",.1f") for kind in _MEMORY]
         + [_cost(model["load"], field) for field in ("wall_seconds", "page_faults", "storage_bytes_read")]
         for model in report["models"]
     )
     header = ["Model", "Threads", "Depth", "Weights", "KV cache", "Scratch", "Resident", "Peak"]
     yield from table("Memory and loading", "MB.", [*header, "Load s", "Page faults", "From storage"], rows)
-    fields = (item for model in report["models"] for item in model["memory"].items())
-    yield from missing_figures(
-        (key.removesuffix("_reason"), why) for key, why in fields if key.endswith("_reason")
-    )
+    reasons = [item for row in report["models"] for item in row["memory"].items() if "_reason" in item[0]]
+    yield from missing_figures((key.removesuffix("_reason"), why) for key, why in reasons)
 
 
 def _profiles(report: Record) -> Iterator[str]:
     rows = []
     for model, name, test in tests_of(report):
-        shares = [
-            f"{kernel} {share:.0%}" for kernel, share in test["profile"].items() if share >= _PROFILE_FLOOR
-        ]
+        shares = [f"{key} {share:.0%}" for key, share in test["profile"].items() if share >= _PROFILE_FLOOR]
         rows.append([*_where(model, name), ", ".join(shares)])
     text = f"Kernels that take at least {_PROFILE_FLOOR:.0%} of the time."
     return table("Profile", text, ["Model", "Threads", "Test", "Kernels"], rows)
