@@ -1,7 +1,9 @@
 """Text to ids, in three stages: added tokens are matched, the text between them is normalized and cut into
 words, and a subword model (BPE, WordPiece or Unigram) turns each distinct word into tokens.
 
-Each of the last two stages is a `Tokenizer` of the `tokenizers` library, of which only `encode` is called.
+The `tokenizers` library does the last two stages. Before its version 1.0, its normalizers, pre-tokenizers and
+models can be called by themselves. That is up to four times as fast as `Tokenizer.encode`, which also tracks
+offsets. From 1.0 on only `encode` is left, and is fast, so each stage is a `Tokenizer` of its own.
 
 Building the library's tables for a whole vocabulary takes longer than loading a small model. But a word can
 only become tokens that are substrings of it, so the first few short texts get tables of just those tokens.
@@ -108,15 +110,31 @@ class Pipeline:
             return self._whole_model
 
 
-def _compiled(tokenizer: Any) -> Any:
-    """Since version 1.0 a `Tokenizer` is only a description, and what it compiles to has `encode`."""
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-
-
 def _pre_tokenizer(normalizer: Any, steps: list[dict[str, Any]]) -> TextToWords:
-    """A function from a text to its normalized words.
+    """A function from a text to its normalized words."""
+    from tokenizers import Tokenizer
 
-    The library does not show the words that it finds, only ids. So the subword model here is a BPE without
+    if hasattr(Tokenizer, "compile"):
+        return _compiled_pre_tokenizer(normalizer, steps)
+
+    def parsed(key: str, step: Any) -> Any:
+        spec = {key: step, "model": {"type": "BPE", "vocab": {}, "merges": []}}
+        return getattr(Tokenizer.from_str(json.dumps(spec)), key)
+
+    # One by one, since in version 0.20.0 a sequence of normalizers does nothing when it is called by itself.
+    normalizers = [parsed("normalizer", step) for step in pipeline_steps(normalizer)]
+    splitter = parsed("pre_tokenizer", {"type": "Sequence", "pretokenizers": steps})
+
+    def words(text: str) -> list[str]:
+        for each in normalizers:
+            text = each.normalize_str(text)
+        return [word for word, _ in splitter.pre_tokenize_str(text)] if steps else [text]
+
+    return words
+
+
+def _compiled_pre_tokenizer(normalizer: Any, steps: list[dict[str, Any]]) -> TextToWords:
+    """Version 1 does not show the words that it finds, only ids. So the subword model here is a BPE without
     merges, which has two tokens for each byte: one for inside a word, and one with a space for a word's end.
     Joining the tokens gives the words in the byte-level alphabet, which has no space of its own.
     """
@@ -133,7 +151,7 @@ def _pre_tokenizer(normalizer: Any, steps: list[dict[str, Any]]) -> TextToWords:
     model = {"type": "BPE", "vocab": dict(zip(tokens, count())), "merges": [], "end_of_word_suffix": " "}
     sequence = {"type": "Sequence", "pretokenizers": steps if any(byte_level) else [*steps, BYTE_LEVEL_STEP]}
     spec = {"normalizer": normalizer, "pre_tokenizer": sequence, "model": model}
-    tokenizer = _compiled(Tokenizer.from_str(json.dumps(spec)))
+    tokenizer = Tokenizer.from_str(json.dumps(spec)).compile()
 
     def words(text: str) -> list[str]:
         found = "".join(map(tokens.__getitem__, tokenizer.encode(text).ids)).split()
@@ -160,18 +178,26 @@ def _reachable_ids(vocabulary: Vocabulary, words: Iterable[str], longest: int) -
 
 def _subword_model(vocabulary: Vocabulary, ids: Sequence[int]) -> WordToIds:
     """A function from a word to its ids, whose tables hold only the tokens with these ids."""
-    from tokenizers import Tokenizer, models
+    from tokenizers import models
 
     tokens = dict(zip(map(vocabulary.tokens.__getitem__, ids), ids, strict=True))
     tokens.pop("", None)
     options = vocabulary.options
     if vocabulary.model != "Unigram":
         merges = [vocabulary.merges(tokens)] if vocabulary.model == "BPE" else []
-        tokenizer = _compiled(Tokenizer(getattr(models, vocabulary.model)(tokens, *merges, **options)))
-        return lambda word: tokenizer.encode(word).ids
+        return _encoder(getattr(models, vocabulary.model)(tokens, *merges, **options))
     # Unigram takes no ids: it numbers its tokens by their places in the list. Added tokens have no score.
     kept = [id for id in tokens.values() if id < len(vocabulary.scores)]
     scored = [(vocabulary.tokens[id], vocabulary.scores[id]) for id in kept]
     unknown = kept.index(tokens[options["unk_token"]]) if "unk_token" in options else None
-    tokenizer = _compiled(Tokenizer(models.Unigram(scored, unknown, options.get("byte_fallback", False))))
-    return lambda word: [kept[place] for place in tokenizer.encode(word).ids]
+    encode = _encoder(models.Unigram(scored, unknown, options.get("byte_fallback", False)))
+    return lambda word: [kept[place] for place in encode(word)]
+
+
+def _encoder(model: Any) -> WordToIds:
+    from tokenizers import Tokenizer
+
+    if not hasattr(Tokenizer, "compile"):
+        return lambda word: [token.id for token in model.tokenize(word)]
+    compiled = Tokenizer(model).compile()
+    return lambda word: compiled.encode(word).ids
