@@ -1,10 +1,13 @@
 """The devices, their dialect and their failures."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import children
 import gpus
+import host_cupy
 from fatsimd import gpu
 from fatsimd._errors import ArgumentError
 from fatsimd.gpu import selfcheck
@@ -26,6 +29,20 @@ KERNEL mirror(GLOBAL const float *RESTRICT x, GLOBAL uint64_t *out, uint64_t fac
 @pytest.fixture(params=gpu.APIS)
 def device(request):
     return gpus.devices(request.param)[-1]
+
+
+def test_nvrtc_runs_on_a_thread_of_its_own(monkeypatch):
+    """It changes the locale of the thread that calls it."""
+    device, threads, original = gpus.devices("cuda")[-1], [], host_cupy.compile_using_nvrtc
+
+    def watched(*arguments):
+        threads.append((threading.current_thread(), host_cupy.Device().id))
+        return original(*arguments)
+
+    monkeypatch.setattr(host_cupy.cuda.compiler, "compile_using_nvrtc", watched)
+    device.compile("KERNEL nothing(int32_t n) {}")
+    ((thread, current),) = threads
+    assert thread is not threading.current_thread() and current == device.index
 
 
 def test_one_source_runs_on_both(device):

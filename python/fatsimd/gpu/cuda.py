@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy
@@ -85,17 +86,21 @@ class _Device(Device):
         super().__init__("cuda", index, traits)
 
     def _compile(self, source: str) -> dict[str, Kernel]:
+        # NVRTC 12.4 leaves the thread that calls it in the locale "C", in which Python reads text as ASCII.
+        with ThreadPoolExecutor(1, "fatsimd-nvrtc") as thread:
+            binary = thread.submit(self._binary, source).result()
         with _using(self):
             module = cupy.cuda.Module()
-            module.load(self._binary(source))
+            module.load(binary)
             return {name: module.get_function(name) for name in re.findall(r"^KERNEL (\w+)\(", source, re.M)}
 
     def _binary(self, source: str) -> bytes:
         # Not RawModule, which adds -ftz=true after the caller's options and so flushes subnormals.
-        try:
-            return bytes(cupy.cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS)[0])
-        except (cupy.cuda.compiler.CompileException, RuntimeError, ImportError, OSError) as error:
-            raise CompileError(f"{self} cannot compile a kernel: {first_error(error)}") from None
+        with _using(self):
+            try:
+                return bytes(cupy.cuda.compiler.compile_using_nvrtc(source, NVRTC_OPTIONS)[0])
+            except (cupy.cuda.compiler.CompileException, RuntimeError, ImportError, OSError) as error:
+                raise CompileError(f"{self} cannot compile a kernel: {first_error(error)}") from None
 
     def largest_group(self, kernel: Kernel) -> int:
         with _using(self):
