@@ -7,6 +7,7 @@ from fatsimd.core.planner import Value
 from fatsimd.llm.architectures.base import CONFIG_SUPPORTED, STORED_NAMES, Architecture
 from fatsimd.llm.architectures.blocks import Decoder
 from fatsimd.llm.architectures.hyperparameters import Hyperparameters
+from fatsimd.llm.architectures.rope import Rope
 from fatsimd.llm.architectures.shape import Shape, all_but_every, read_shape, sliding_layers
 from fatsimd.llm.graph.causal import CausalGraph
 from fatsimd.llm.weights.tensors import Weights
@@ -33,6 +34,9 @@ class Gemma(Architecture):
     config_supported = CONFIG_SUPPORTED | {"hidden_activation": ("gelu_pytorch_tanh",)}
     period: int  # of the layers without a window
     layers_of_27b: int
+    has_qk_norm = False
+    window_rope: Rope | None = None  # if the window layers have one of their own
+    score_cap = logit_cap = 0.0  # 0 for none
 
     def __init__(self, hp: Hyperparameters) -> None:
         super().__init__(hp)
@@ -53,6 +57,23 @@ class Gemma(Architecture):
         else:
             sliding = all_but_every(hp.count(key, period), shape.layers)
         return shape.with_window(window, sliding)
+
+    def forward(self, graph: CausalGraph, weights: Weights) -> Value:
+        decoder = Decoder(graph, weights, self.shape, self.norm_offset)
+        full_rope = decoder.rope()
+        window_rope = decoder.rope(self.window_rope) if self.window_rope else full_rope
+        x = graph.scale(decoder.embed(), math.sqrt(self.shape.width))
+        for layer in decoder.layers():
+            qk, v = layer.qkv(layer.rmsnorm(x, "attn_norm"))
+            if self.has_qk_norm:
+                layer.qk_norm(qk)
+            (window_rope if layer.window else full_rope)(qk)
+            x, h = layer.attend(x, qk, v, 1 / math.sqrt(self.query_scalar), self.score_cap)
+            graph.add_to(x, layer.rmsnorm(layer.linear(h, attn_output=x.width), "post_attention_norm"))
+            h = layer.gated_ffn(layer.rmsnorm(x, "ffn_norm"), graph.gelu_gate)
+            graph.add_to(x, layer.rmsnorm(h, "post_ffw_norm"))
+        logits = decoder.logits(decoder.rmsnorm(x, "output_norm"))
+        return graph.soft_cap(logits, self.logit_cap) if self.logit_cap else logits
 
     def gguf_sliding_layers(self) -> list[bool]:
         return all_but_every(self.period, self.layers)
@@ -80,20 +101,6 @@ class Gemma2(Gemma):
         if hp.is_gguf:
             return self.windowed_shape(hp, hp.count("attention.sliding_window", 4096), self.period)
         return self.windowed_shape(hp, hp.optional_count("sliding_window"), self.period)
-
-    def forward(self, graph: CausalGraph, weights: Weights) -> Value:
-        decoder = Decoder(graph, weights, self.shape, self.norm_offset)
-        rope = decoder.rope()
-        x = graph.scale(decoder.embed(), math.sqrt(self.shape.width))
-        for layer in decoder.layers():
-            qk, v = layer.qkv(layer.rmsnorm(x, "attn_norm"))
-            rope(qk)
-            x, h = layer.attend(x, qk, v, 1 / math.sqrt(self.query_scalar), self.score_cap)
-            graph.add_to(x, layer.rmsnorm(layer.linear(h, attn_output=x.width), "post_attention_norm"))
-            h = layer.gated_ffn(layer.rmsnorm(x, "ffn_norm"), graph.gelu_gate)
-            graph.add_to(x, layer.rmsnorm(h, "post_ffw_norm"))
-        logits = decoder.logits(decoder.rmsnorm(x, "output_norm"))
-        return graph.soft_cap(logits, self.logit_cap) if self.logit_cap else logits
 
     def check_writable(self) -> None:
         super().check_writable()

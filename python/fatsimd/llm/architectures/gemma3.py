@@ -1,11 +1,8 @@
 """Gemma 3's text model: Gemma 2 with norms on q and k instead of capped scores, and five window layers, with
 a RoPE of their own, to each full one."""
 
-import math
-
 from fatsimd._errors import UnsupportedError
 from fatsimd.core.planner import Value
-from fatsimd.llm.architectures.blocks import Decoder
 from fatsimd.llm.architectures.gemma2 import Gemma
 from fatsimd.llm.architectures.hyperparameters import Hyperparameters
 from fatsimd.llm.architectures.rope import Rope, config_rope
@@ -20,6 +17,8 @@ class Gemma3(Gemma):
     # transformers ignores this cap, and Google's code does not.
     config_supported = Gemma.config_supported | {"attn_logit_softcapping": (None,)}
     period, layers_of_27b = 6, 62
+    has_qk_norm = True
+    window_rope: Rope
 
     @classmethod
     def text_config(cls, hp: Hyperparameters) -> Hyperparameters:
@@ -49,25 +48,12 @@ class Gemma3(Gemma):
                 f"{ropes.model}: only full_attention and sliding_attention are supported in it"
             )
         window, period = hp.optional_count("sliding_window"), hp.count("sliding_window_pattern", self.period)
-        return self.windowed_shape(
-            hp.with_values(rope_parameters=ropes.get("full_attention")), window, period
-        )
+        full = hp.with_values(rope_parameters=ropes.get("full_attention"))
+        return self.windowed_shape(full, window, period)
 
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         weights.skip_all(r"(model\.)?(vision_tower|multi_modal_projector)\..*")
-        decoder = Decoder(graph, weights, self.shape, self.norm_offset)
-        full_rope, window_rope = decoder.rope(), decoder.rope(self.window_rope)
-        x = graph.scale(decoder.embed(), math.sqrt(self.shape.width))
-        for layer in decoder.layers():
-            qk, v = layer.qkv(layer.rmsnorm(x, "attn_norm"))
-            layer.qk_norm(qk)
-            (window_rope if layer.window else full_rope)(qk)
-            x, h = layer.attend(x, qk, v, 1 / math.sqrt(self.query_scalar))
-            graph.add_to(x, layer.rmsnorm(layer.linear(h, attn_output=x.width), "post_attention_norm"))
-            h = layer.gated_ffn(layer.rmsnorm(x, "ffn_norm"), graph.gelu_gate)
-            graph.add_to(x, layer.rmsnorm(h, "post_ffw_norm"))
-        logits = decoder.logits(decoder.rmsnorm(x, "output_norm"))
-        return graph.soft_cap(logits, self.logit_cap) if self.logit_cap else logits
+        return super().forward(graph, weights)
 
     def check_writable(self) -> None:
         super().check_writable()

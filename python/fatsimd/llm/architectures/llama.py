@@ -1,6 +1,6 @@
 """Llama 2 and 3, and the models that share their shape, such as SmolLM2 and TinyLlama."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from fatsimd.core.planner import Value
 from fatsimd.llm.architectures.base import GGUF_SUPPORTED, Architecture
@@ -15,6 +15,8 @@ class Llama(Architecture):
     gguf_name = "llama"
     gguf_supported = GGUF_SUPPORTED | {"expert_count": (0,)}
     gguf_rope_kinds = (*Architecture.gguf_rope_kinds, "llama3")
+    fused = False  # whether q, k and v are one matrix, and gate and up another
+    layers_without_rope: Container[int] = ()
 
     def read_shape(self, hp: Hyperparameters) -> Shape:
         # GGUF stores Mistral as Llama with a window.
@@ -22,25 +24,22 @@ class Llama(Architecture):
 
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
         decoder = Decoder(graph, weights, self.shape)
-        rope = decoder.rope(pairs=self.is_gguf)  # see gguf_row_order
+        rope = decoder.rope(pairs=self.is_gguf and not self.fused)  # see gguf_row_order
         x = decoder.embed()
         for layer in decoder.layers():
-            qk, v = layer.qkv(layer.rmsnorm(x, "attn_norm"))
-            if self.has_rope(layer.index):
+            qk, v = layer.qkv(layer.rmsnorm(x, "attn_norm"), fused=self.fused)
+            if layer.index not in self.layers_without_rope:
                 rope(qk)
             x, h = layer.attend(x, qk, v)
             graph.add_to(x, layer.linear(h, attn_output=x.width))
-            graph.add_to(x, layer.gated_ffn(layer.rmsnorm(x, "ffn_norm"), graph.silu_gate))
+            graph.add_to(x, layer.gated_ffn(layer.rmsnorm(x, "ffn_norm"), graph.silu_gate, fused=self.fused))
         return decoder.logits(decoder.rmsnorm(x, "output_norm"))
-
-    def has_rope(self, layer: int) -> bool:
-        return True
 
     def gguf_sliding_layers(self) -> list[bool]:
         return [True] * self.layers
 
     def gguf_row_order(self, name: str) -> Sequence[int]:
-        """GGUF interleaves the halves of each head of q and k, so that RoPE rotates adjacent pairs."""
+        """GGUF interleaves the halves of each head of a separate q or k, so RoPE rotates adjacent pairs."""
         if not name.endswith(("attn_q.weight", "attn_k.weight")):
             return (0,)
         half = self.shape.head_size // 2

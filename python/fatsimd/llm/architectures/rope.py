@@ -97,13 +97,11 @@ def gguf_rope(hp: Hyperparameters, head_size: int, context: int) -> Rope:
         hp.one_of("rope.scaling.yarn_truncate", True)
         rope = _yarn(hp, rope, factor, trained, "rope.scaling.yarn_beta")
     elif kind == "longrope" or LONG in hp.tensors:
-        rope = replace(
-            rope, kind="longrope", factor=factor, trained=trained, tables={SHORT: None, LONG: None}
-        )
+        tables = dict.fromkeys((SHORT, LONG))
+        rope = replace(rope, kind="longrope", factor=factor, trained=trained, tables=tables)
     else:
-        rope = replace(
-            rope, kind="linear", factor=factor, tables={TABLE: None} if TABLE in hp.tensors else {}
-        )
+        tables = {TABLE: None} if TABLE in hp.tensors else {}
+        rope = replace(rope, kind="linear", factor=factor, tables=tables)
     return replace(rope, magnitude=rope.magnitude * hp.positive("rope.scaling.attn_factor", 1))
 
 

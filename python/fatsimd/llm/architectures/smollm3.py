@@ -27,15 +27,13 @@ class SmolLM3(Llama):
             hp.by_layer("layer_types", self.layers, "full_attention")
             listed = hp.by_layer("no_rope_layers", self.layers, 0, 1)  # despite the name, 1 means RoPE
             period = hp.count("no_rope_layer_interval", _PERIOD)
-        self.rope_layers: list[bool] = listed or all_but_every(period, self.layers)
+        self._has_rope: list[bool] = listed or all_but_every(period, self.layers)
+        self.layers_without_rope = {layer for layer, rotates in enumerate(self._has_rope) if not rotates}
 
     def read_shape(self, hp: Hyperparameters) -> Shape:
         return read_shape(hp)  # without Llama's window
 
-    def has_rope(self, layer: int) -> bool:
-        return self.rope_layers[layer]
-
     def check_writable(self) -> None:
         super().check_writable()
-        if self.rope_layers != all_but_every(_PERIOD, self.layers):
+        if self._has_rope != all_but_every(_PERIOD, self.layers):
             raise self.unwritable("these no_rope_layers")
