@@ -12,9 +12,7 @@ from fatsimd.dsp.language.signals import Signal, Value, signal
 from fatsimd.dsp.library.recurrences import follower
 from fatsimd.dsp.library.units import db_to_gain, gain_to_db, pole, within
 
-_LOUDEST = (
-    1e6  # a detector's input is clipped to this, so that an infinite sample does not silence what follows
-)
+_LOUDEST = 1e6  # a detector clips its input to this, or an infinite sample would silence what follows
 _MARGIN = 1 - 2e-6  # more than the error of db_to_gain
 
 
