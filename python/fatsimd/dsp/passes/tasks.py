@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
 from fatsimd._native import audio_constants
 from fatsimd.dsp import ir
@@ -125,10 +126,7 @@ def peak_lanes(schedule: Schedule, task: Task, uses: list[list[int]]) -> int:
         if last > number and schedule.graph.nodes[index].op != "line":
             change[number] += schedule.graph.nodes[index].lanes
             change[last + 1] -= schedule.graph.nodes[index].lanes
-    live = peak = 0
-    for step in change:
-        peak = max(peak, live := live + step)
-    return peak
+    return max(accumulate(change))
 
 
 def tile(schedule: Schedule, options: Options) -> tuple[Schedule, str]:

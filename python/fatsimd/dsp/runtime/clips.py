@@ -72,11 +72,10 @@ def make_batch(executable: Executable, inputs: Clips, tail: int, params: Any) ->
     else:
         raise ArgumentError(f"params has {len(params)} dictionaries, but there are {len(inputs)} clips")
     extra, channels = tail + executable.graph.latency, executable.graph.output_channels
-    require_memory("the output", 4 * channels * sum(len(clip) + extra for clip in inputs))
+    lengths = [len(clip) + extra for clip in inputs]
+    require_memory("the output", 4 * channels * sum(lengths))
     if isinstance(inputs, np.ndarray):
-        lengths = [inputs.shape[1] + extra] * len(inputs)
         outputs: Clips = np.empty((len(inputs), inputs.shape[1] + extra, channels), np.float32)
     else:
-        lengths = [len(clip) + extra for clip in inputs]
         outputs = [np.empty((length, channels), np.float32) for length in lengths]
     return ClipBatch(executable, inputs, outputs, settings, lengths)

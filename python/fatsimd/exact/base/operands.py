@@ -110,13 +110,8 @@ def axes_of(axis: Any, dimensions: int) -> tuple[int, ...]:
     return axes
 
 
-def has_dense_rows(array: Array) -> bool:
-    """Whether the library can stride over a two-dimensional array as it is."""
-    (rows, columns), (between, within) = array.shape, array.strides
-    return bool(
-        (columns < 2 or within == array.itemsize) and (rows < 2 or between >= columns * array.itemsize)
-    )
-
-
 def dense_rows(array: Array) -> Array:
-    return array if has_dense_rows(array) else np.ascontiguousarray(array)
+    """A two-dimensional array that the library can stride over: this one if possible, else a copy."""
+    (rows, columns), (between, within) = array.shape, array.strides
+    is_dense = (columns < 2 or within == array.itemsize) and (rows < 2 or between >= columns * array.itemsize)
+    return array if is_dense else np.ascontiguousarray(array)

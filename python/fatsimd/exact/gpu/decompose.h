@@ -24,7 +24,7 @@ FUNCTION struct line_stats merged(IN_SHARED const struct line_stats *slots) {
         all.sum += slots[i].sum;
         all.count += slots[i].count;
         all.top = larger(all.top, slots[i].top);
-        all.lowest = -larger(-all.lowest, -slots[i].lowest);
+        all.lowest = smaller(all.lowest, slots[i].lowest);
         all.kind |= slots[i].kind;
     }
     return all;
@@ -43,7 +43,7 @@ FUNCTION int unit_for(struct line_stats found, int32_t mode) {
     if (mode == ROUNDED || mode == SINGLE)
         return larger(finest, typical - (mode == SINGLE ? 34 : 63));
     if (mode == FP64)
-        return larger(finest, -larger(55 - found.top, 51 - typical));
+        return larger(finest, smaller(found.top - 55, typical - 51));
     return mode == INTEGERS ? 0 : finest;
 }
 
@@ -74,7 +74,7 @@ KERNEL scan(OPERAND(x), int32_t count, int32_t mode, double least_kept, GLOBAL s
                     found.sum += larger(top_of(each) + 1022, 0);
                     found.count++;
                     found.top = larger(found.top, top_of(each));
-                    found.lowest = -larger(-found.lowest, -lowest_bit_of(each));
+                    found.lowest = smaller(found.lowest, lowest_bit_of(each));
                 }
             }
     }

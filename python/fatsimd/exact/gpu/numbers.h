@@ -3,6 +3,7 @@
 #define UNROLLED _Pragma("unroll")
 
 FUNCTION int larger(int a, int b) { return a > b ? a : b; }
+FUNCTION int smaller(int a, int b) { return a < b ? a : b; }
 
 /* x 2^shift modulo 2^64, rounded down, for any shift. */
 FUNCTION uint64_t shifted(uint64_t x, int shift) {

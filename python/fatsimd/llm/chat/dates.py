@@ -1,4 +1,4 @@
-"""The date that a template writes, without the C library's strftime, which differs by locale and platform."""
+"""The date that a template writes, the same in every locale and on every platform, unlike C's strftime."""
 
 import datetime
 import re
@@ -7,6 +7,7 @@ from fatsimd._errors import ArgumentError
 
 _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _MONTHS = "January February March April May June July August September October November December"
+_PORTABLE = "mdjuwHIMS"  # the directives that are plain numbers, and the same in every C library
 _COMPOSITES = {"F": "%Y-%m-%d", "D": "%m/%d/%y", "T": "%H:%M:%S", "R": "%H:%M", "h": "%b"}
 _COMPOSITES |= {"x": "%D", "X": "%T", "c": "%a %b %e %T %Y"}
 
@@ -36,21 +37,12 @@ def strftime(moment: datetime.datetime, format: str) -> str:
         "b": month[:3],
         "Y": f"{moment.year}",
         "y": f"{moment.year % 100:02}",
-        "m": f"{moment.month:02}",
-        "d": f"{moment.day:02}",
         "e": f"{moment.day:2}",
-        "j": f"{moment.timetuple().tm_yday:03}",
-        "u": f"{moment.isoweekday()}",
-        "w": f"{moment.isoweekday() % 7}",
-        "H": f"{moment.hour:02}",
-        "I": f"{moment.hour % 12 or 12:02}",
-        "M": f"{moment.minute:02}",
-        "S": f"{moment.second:02}",
         "p": "AM" if moment.hour < 12 else "PM",
         "Z": "",
         "z": "",
         "%": "%",
-    }
+    } | {letter: moment.strftime(f"%{letter}") for letter in _PORTABLE}
 
     def field(match: re.Match[str]) -> str:
         if match[2] in _COMPOSITES:

@@ -72,9 +72,8 @@ class ChatRenderer:
         source = self._tool_template if self._tool_template and variables.get("tools") else self._template
         if source not in self._compiled:
             self._compiled[source] = compile_template(self._name, source)
-        if (
-            "developer" not in source
-        ):  # OpenAI's newer name for "system", which a template might drop silently
+        # "developer" is OpenAI's newer name for "system", which an older template might drop silently.
+        if "developer" not in source:
             checked = [m | {"role": "system"} if m["role"] == "developer" else m for m in checked]
 
         def run(given: Mapping[str, Any]) -> Fragments:

@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress, count
-from typing import Any
+from typing import Any, cast
 
 from fatsimd._errors import FileError
 from fatsimd.llm.tokenizer.added_tokens import TokenMatcher
@@ -114,7 +114,7 @@ def _pre_tokenizer(normalizer: Any, steps: list[dict[str, Any]]) -> TextToWords:
     """A function from a text to its normalized words."""
     from tokenizers import Tokenizer
 
-    if hasattr(Tokenizer, "compile"):
+    if hasattr(Tokenizer, "compile"):  # version 1
         return _compiled_pre_tokenizer(normalizer, steps)
 
     def parsed(key: str, step: Any) -> Any:
@@ -151,7 +151,7 @@ def _compiled_pre_tokenizer(normalizer: Any, steps: list[dict[str, Any]]) -> Tex
     model = {"type": "BPE", "vocab": dict(zip(tokens, count())), "merges": [], "end_of_word_suffix": " "}
     sequence = {"type": "Sequence", "pretokenizers": steps if any(byte_level) else [*steps, BYTE_LEVEL_STEP]}
     spec = {"normalizer": normalizer, "pre_tokenizer": sequence, "model": model}
-    tokenizer = Tokenizer.from_str(json.dumps(spec)).compile()
+    tokenizer = cast(Any, Tokenizer.from_str(json.dumps(spec))).compile()
 
     def words(text: str) -> list[str]:
         found = "".join(map(tokens.__getitem__, tokenizer.encode(text).ids)).split()
@@ -197,7 +197,7 @@ def _subword_model(vocabulary: Vocabulary, ids: Sequence[int]) -> WordToIds:
 def _encoder(model: Any) -> WordToIds:
     from tokenizers import Tokenizer
 
-    if not hasattr(Tokenizer, "compile"):
-        return lambda word: [token.id for token in model.tokenize(word)]
-    compiled = Tokenizer(model).compile()
-    return lambda word: compiled.encode(word).ids
+    if hasattr(tokenizer := Tokenizer(model), "compile"):
+        compiled = tokenizer.compile()
+        return lambda word: compiled.encode(word).ids
+    return lambda word: [token.id for token in model.tokenize(word)]
