@@ -51,7 +51,7 @@ static struct fs_memory carve(size_t bytes) {
         mapping->blocks++;
     }
     fs_unlock();
-    return (struct fs_memory){data, mapping, bytes};
+    return (struct fs_memory){data, mapping, mapping ? bytes : 0};
 }
 
 struct fs_memory fs_reserve(size_t bytes, const char *what) {

@@ -18,6 +18,6 @@ struct fs_memory {
 };
 
 struct fs_memory fs_reserve(size_t bytes, const char *what);
-void fs_release(struct fs_memory memory);
+void fs_release(struct fs_memory memory); /* also takes the record of a failure */
 
 #endif

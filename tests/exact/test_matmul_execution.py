@@ -111,6 +111,25 @@ def test_extra_memory_is_under_half_the_operands_and_32_mb(shape):
     assert 1e6 < extra < reported + 8e6 and max(extra, reported) < half + 32e6
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces RLIMIT_AS")
+def test_a_product_that_gets_no_memory_for_its_tiles_fails_cleanly():
+    script = """
+        import json, resource
+        import numpy as np
+        from fatsimd import exact
+
+        a = np.random.default_rng(0).standard_normal((1000, 1000))
+        exact.matmul(a[:4, :4], a[:4, :4], threads=1)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (16 << 20),) * 2)  # enough for the result alone
+        try:
+            exact.matmul(a, a, substrate="int16", threads=1)
+        except MemoryError as error:
+            print(json.dumps(str(error)))
+    """
+    assert "for an exact product" in children.python(script)
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer signal")
 @pytest.mark.parametrize("substrate", ["int16", "direct"])
 def test_ctrl_c_ends_a_long_product(substrate):
