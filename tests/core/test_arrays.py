@@ -129,6 +129,17 @@ def test_any_shape_and_layout(format, data, lay_out_x, lay_out_blocks):
     assert_product(actual, x, weights, bound)
 
 
+@every_format
+def test_sums_continue_from_slab_to_slab(random, format):
+    """The verifier's rows are too short to span several slabs of a 512-bit variant."""
+    blocks = plans.moderate_blocks(random, format, 33, 6400 // plans.block_of(format)[0])
+    matrix, x = fatsimd.from_blocks(blocks, format), random.standard_normal((17, 6400), np.float32)
+    expected, sets = scalar_matmul(x, matrix), plans.vector_sets()
+    for widest in range(len(sets)):
+        with plans.switched_off(*sets[widest + 1 :]):
+            assert_same_bits(fatsimd.matmul(x, matrix), expected)
+
+
 def test_a_row_does_not_depend_on_its_batch(random):
     matrix = fatsimd.quantize(random.standard_normal((20, 64)), "q4_0")
     x = random.standard_normal((2, 1600, 64), np.float32)  # more rows than one plan takes
