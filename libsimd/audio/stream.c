@@ -1,6 +1,7 @@
 /* Audio streams: kernels/audio/executor.h, run with the registry's kernels on the shared pool. */
 #include "audio/stream.h"
 
+#include "base/bits.h"
 #include "base/float_mode.h"
 #include "base/json.h"
 #include "base/memory.h"
@@ -8,7 +9,6 @@
 #include "base/status.h"
 #include "kernels/audio/dsp.h"
 #include "kernels/audio/executor.h"
-#include "kernels/scalar_math.h"
 #include "runtime/pool.h"
 #include "runtime/report.h"
 
@@ -436,8 +436,7 @@ fatsimd_status fatsimd_stream_constants(char *text, size_t capacity, size_t *len
 void fatsimd_stream_destroy(fatsimd_stream *stream) {
     if (!stream)
         return;
-    if (stream->memory.data)
-        fs_release(stream->memory);
+    fs_release(stream->memory);
     fs_free(stream->executor.ports);
     fs_free(stream->executor.slots);
     fs_free(stream->executor.ramps);

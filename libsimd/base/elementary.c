@@ -1,22 +1,15 @@
 #include "base/elementary.h"
 
+#include "base/bits.h"
 #include "base/float_mode.h"
 #include "fatsimd.h"
-
-#include <string.h>
 
 /* The high parts have 32 or 33 bits, so their products with a 20-bit integer are exact. */
 static const double ln2_high = 0x1.62e42feep-1, ln2_low = 0x1.a39ef35793c76p-33;
 static const double half_pi_high = 0x1.921fb544p+0, half_pi_low = 0x1.0b4611a626331p-34;
 
 static double nearest_integer(double x) { return (x + 0x1.8p52) - 0x1.8p52; }
-
-static double power_of_two(int exponent) {
-    uint64_t bits = (uint64_t)(exponent + 1023) << 52;
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
+static double power_of_two(int exponent) { return fs_double_of_bits((uint64_t)(exponent + 1023) << 52); }
 
 __attribute__((noinline)) double fs_exp(double x) {
     if (!(x < 710))
@@ -42,11 +35,9 @@ __attribute__((noinline)) double fs_log(double x) {
         x *= 0x1p54;
         exponent = -54;
     }
-    uint64_t bits;
-    memcpy(&bits, &x, sizeof bits);
+    const uint64_t bits = fs_bits_of_double(x);
     exponent += (int)(bits >> 52) - 1023;
-    bits = (bits & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1023) << 52;
-    memcpy(&x, &bits, sizeof x);
+    x = fs_double_of_bits((bits & ((UINT64_C(1) << 52) - 1)) | UINT64_C(1023) << 52);
     if (x > 0x1.6a09e667f3bcdp+0) {
         x /= 2;
         exponent++;

@@ -8,14 +8,7 @@
 
 /* AddressSanitizer only sees the edges of what malloc gave, and must be told of the slack that
  * alignment leaves. */
-#if FS_ADDRESS_SANITIZER
-#include <sanitizer/asan_interface.h>
-#define MAPPED_FROM SIZE_MAX
-#define FORBID(data, bytes) __asan_poison_memory_region(data, bytes)
-#else
-#define MAPPED_FROM ((size_t)128 << 10)
-#define FORBID(data, bytes) ((void)0)
-#endif
+#define MAPPED_FROM (FS_ADDRESS_SANITIZER ? SIZE_MAX : (size_t)128 << 10)
 
 enum { SHARED_MAPPING_BYTES = 64 << 20 };
 
@@ -62,7 +55,7 @@ struct fs_memory fs_reserve(size_t bytes, const char *what) {
         } else if ((memory.owner = calloc(1, bytes + 2 * FS_LINE))) {
             size_t before = 2 * FS_LINE - (uintptr_t)memory.owner % FS_LINE;
             memory.data = (char *)memory.owner + before;
-            FORBID((char *)memory.data + bytes, 2 * FS_LINE - before);
+            ASAN_POISON_MEMORY_REGION((char *)memory.data + bytes, 2 * FS_LINE - before);
         }
     }
     if (!memory.data)

@@ -10,8 +10,11 @@
 
 #if defined(__SANITIZE_ADDRESS__) || FS_HAS_FEATURE(address_sanitizer)
 #define FS_ADDRESS_SANITIZER 1
+#include <sanitizer/asan_interface.h>
 #else
 #define FS_ADDRESS_SANITIZER 0
+#define ASAN_POISON_MEMORY_REGION(data, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(data, bytes) ((void)0)
 #endif
 
 #if defined(__SANITIZE_THREAD__) || FS_HAS_FEATURE(thread_sanitizer)

@@ -35,6 +35,9 @@ FS_INLINE size_t fs_mul(size_t a, size_t b) {
 
 FS_INLINE size_t fs_round_up(size_t a, size_t step) { return fs_mul(fs_ceil_div(a, step), step); }
 
+/* Rounds a stride up to an odd number of cache lines, so that rows do not fall into a few cache sets. */
+FS_INLINE size_t fs_odd_lines(size_t bytes) { return fs_round_up(bytes, FS_LINE) | FS_LINE; }
+
 /* The size of the fewest equal parts, none larger than `most`, that cover `total`. */
 FS_INLINE size_t fs_even_part(size_t total, size_t most) {
     return total ? fs_ceil_div(total, fs_ceil_div(total, most)) : most;

@@ -5,17 +5,11 @@
 
 enum { FS_MESSAGE_BYTES = 512 };
 
-#ifdef __MINGW32__
-#define FS_PRINTF gnu_printf
-#else
-#define FS_PRINTF printf
-#endif
-
 /* Sets this thread's message. The arguments may include fatsimd_error() itself. */
-#ifdef __clang__
-__attribute__((format(printf, 1, 2)))
+#if defined(__MINGW32__) && !defined(__clang__)
+__attribute__((format(gnu_printf, 1, 2)))
 #else
-__attribute__((format(FS_PRINTF, 1, 2)))
+__attribute__((format(printf, 1, 2)))
 #endif
 void fs_set_error(const char *format, ...);
 

@@ -1,22 +1,18 @@
 #include "cases/case.h"
 
-void fs_float_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)row;
+void fs_float_row(FS_DRAW_PARAMETERS) {
     fs_draw_floats(&c->random, c->scenario.distribution, to, bytes / FS_WORD);
 }
 
-void fs_stored_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)row;
+void fs_stored_row(FS_DRAW_PARAMETERS) {
     fs_draw_stored(&c->random, c->scenario.distribution, &c->stored, to, bytes);
 }
 
-void fs_index_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)bytes;
+void fs_index_row(FS_DRAW_PARAMETERS) {
     *(fs_i32 *)to = (int32_t)(row == 1 ? c->index_limit - 1 : fs_between(&c->random, 0, c->index_limit - 1));
 }
 
-void fs_positive_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)row;
+void fs_positive_row(FS_DRAW_PARAMETERS) {
     for (size_t i = 0; i < bytes / FS_WORD; i++)
         ((fs_f32 *)to)[i] = __builtin_fabsf(fs_draw_float(&c->random, bytes == FS_WORD ? -2 : -12, 0));
 }

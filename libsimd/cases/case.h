@@ -20,7 +20,9 @@ struct fs_scenario {
 enum { FS_CASE_ROWS = 80, FS_CASE_SEQUENCES = 3 }; /* the most of each */
 
 struct fs_case;
-typedef void fs_draw_row(struct fs_case *c, size_t row, void *to, size_t bytes);
+#define FS_DRAW_PARAMETERS                                                                                   \
+    struct fs_case *c, __attribute__((unused)) size_t row, void *to, __attribute__((unused)) size_t bytes
+typedef void fs_draw_row(FS_DRAW_PARAMETERS);
 
 struct fs_operand {
     fs_draw_row *draw; /* NULL for an output */

@@ -11,7 +11,7 @@ double fs_draw_double(uint64_t *random, int least, int most, int bits) {
     return fs_double_of_bits((fs_random(random) & kept) | exponent << 52);
 }
 
-void fs_double_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
+void fs_double_row(FS_DRAW_PARAMETERS) {
     static const struct style {
         int least, most, bits;
     } typical[] = {{-3, 1, 53}}, extreme[] = {{0, 0, 1}, {0, 1, 2}, {0, 0, 53}, {-28, 0, 1}, {0, 0, 26}},
@@ -24,7 +24,6 @@ void fs_double_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
                                                             : FS_PICK(&c->random, special);
     const size_t count = bytes / FS_DOUBLE;
     fs_f64 *values = to;
-    (void)row;
     for (size_t i = 0; i < count; i++)
         values[i] =
             fs_one_in(&c->random, 40) ? 0 : fs_draw_double(&c->random, style.least, style.most, style.bits);
@@ -42,27 +41,24 @@ void fs_double_row(struct fs_case *c, size_t row, void *to, size_t bytes) {
 /* Repeats, every `columns` values or else every four: 1, half of its last bit in float64 or float32, and tiny
  * values that break the tie. No error bound can decide how such a sum rounds. In one case the tiny values
  * underflow when the other input halves them. */
-static void draw_near_ties(struct fs_case *c, size_t row, void *to, size_t bytes) {
+static void draw_near_ties(FS_DRAW_PARAMETERS) {
     const double tiny = c->number == UNDERFLOWING_TIES ? 0x1p-1074 : 0x1p-115;
     const size_t period = c->columns ? c->columns : 4;
-    (void)row;
     for (size_t i = 0; i < bytes / FS_DOUBLE; i++)
         ((fs_f64 *)to)[i] = i % period == 0   ? 1
                             : i % period == 1 ? (c->number == SINGLE_TIES ? 0x1p-24 : 0x1p-53)
                                               : tiny;
 }
 
-static void draw_halves(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)row;
+static void draw_halves(FS_DRAW_PARAMETERS) {
     for (size_t i = 0; i < bytes / FS_DOUBLE; i++)
         ((fs_f64 *)to)[i] = fs_draw_double(&c->random, -1, -1, 1);
 }
 
 /* Two long runs of one value each. Their rounding errors all have one sign, and the second run is far larger,
  * so that a norm estimated from the first is wrong. */
-static void draw_steps(struct fs_case *c, size_t row, void *to, size_t bytes) {
+static void draw_steps(FS_DRAW_PARAMETERS) {
     const double value = fs_draw_double(&c->random, 0, 0, 53);
-    (void)row;
     for (size_t i = 0; i < bytes / FS_DOUBLE; i++)
         ((fs_f64 *)to)[i] = i < bytes / FS_DOUBLE / 2 ? value : value * -0x1p20;
 }

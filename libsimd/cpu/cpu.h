@@ -8,29 +8,18 @@
 #include <stdint.h>
 
 /* Every feature that some target attribute names or implies. */
-enum fs_feature {
-    FS_SSE3,
-    FS_SSSE3,
-    FS_SSE41,
-    FS_SSE42,
-    FS_POPCNT,
-    FS_AVX,
-    FS_AVX2,
-    FS_FMA,
-    FS_F16C,
-    FS_AVXVNNI,
-    FS_AVX512F,
-    FS_AVX512BW,
-    FS_AVX512DQ,
-    FS_AVX512VL,
-    FS_AVX512VNNI,
-    FS_AMX_TILE,
-    FS_AMX_INT8,
-    FS_NEON,
-    FS_DOTPROD,
-    FS_I8MM,
-    FS_FEATURE_COUNT
-};
+/* clang-format off */
+#define FS_FEATURES(X) \
+    X(FS_SSE3, "sse3") X(FS_SSSE3, "ssse3") X(FS_SSE41, "sse41") X(FS_SSE42, "sse42") \
+    X(FS_POPCNT, "popcnt") X(FS_AVX, "avx") X(FS_AVX2, "avx2") X(FS_FMA, "fma") X(FS_F16C, "f16c") \
+    X(FS_AVXVNNI, "avxvnni") X(FS_AVX512F, "avx512f") X(FS_AVX512BW, "avx512bw") \
+    X(FS_AVX512DQ, "avx512dq") X(FS_AVX512VL, "avx512vl") X(FS_AVX512VNNI, "avx512vnni") \
+    X(FS_AMX_TILE, "amx_tile") X(FS_AMX_INT8, "amx_int8") \
+    X(FS_NEON, "neon") X(FS_DOTPROD, "dotprod") X(FS_I8MM, "i8mm")
+/* clang-format on */
+
+#define FS_FEATURE_ENUMERATOR(id, name) id,
+enum fs_feature { FS_FEATURES(FS_FEATURE_ENUMERATOR) FS_FEATURE_COUNT };
 
 #define FS_BIT(feature) (UINT64_C(1) << (feature))
 

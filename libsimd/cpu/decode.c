@@ -2,15 +2,8 @@
 
 #include <string.h>
 
-static const char *const feature_names[FS_FEATURE_COUNT] = {
-    [FS_SSE3] = "sse3",         [FS_SSSE3] = "ssse3",       [FS_SSE41] = "sse41",
-    [FS_SSE42] = "sse42",       [FS_POPCNT] = "popcnt",     [FS_AVX] = "avx",
-    [FS_AVX2] = "avx2",         [FS_FMA] = "fma",           [FS_F16C] = "f16c",
-    [FS_AVXVNNI] = "avxvnni",   [FS_AVX512F] = "avx512f",   [FS_AVX512BW] = "avx512bw",
-    [FS_AVX512DQ] = "avx512dq", [FS_AVX512VL] = "avx512vl", [FS_AVX512VNNI] = "avx512vnni",
-    [FS_AMX_TILE] = "amx_tile", [FS_AMX_INT8] = "amx_int8", [FS_NEON] = "neon",
-    [FS_DOTPROD] = "dotprod",   [FS_I8MM] = "i8mm",
-};
+#define FEATURE_NAME(id, name) name,
+static const char *const feature_names[] = {FS_FEATURES(FEATURE_NAME)};
 
 const char *fs_feature_name(enum fs_feature feature) {
     return (unsigned)feature < FS_FEATURE_COUNT ? feature_names[feature] : NULL;

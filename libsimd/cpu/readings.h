@@ -88,8 +88,7 @@ int fs_cpu_set_count(const struct fs_cpu_set *set);
 /* The first of the fastest CPUs that this process may use: the one whose caches are reported. */
 int fs_topology_fastest_cpu(const struct fs_topology *topology);
 
-/* Takes at most `size` bytes, trimmed. Hypervisors choose these strings, so anything unprintable becomes '?'.
- */
+/* Takes at most `size` bytes, trimmed. Hypervisors choose the text, so anything unprintable becomes '?'. */
 void fs_label_set(struct fs_label *label, const char *text, size_t size, const char *source);
 
 /* The two instructions are parameters so that a test can see which of them would have been executed. */

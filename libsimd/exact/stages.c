@@ -105,21 +105,18 @@ static double largest_norm(const struct fs_ozaki_side *side) {
     return largest;
 }
 
-/* An odd number of cache lines, so that rows and moduli spread over the caches' sets. */
-static size_t odd_lines(size_t bytes) { return (fs_ceil_div(bytes, FS_LINE) | 1) * FS_LINE; }
-
 /* Sets the strides for blocks of this size, and returns the bytes that one takes. */
 static size_t lay_out(fatsimd_product *p, size_t rows, size_t columns) {
     struct fs_ozaki *z = &p->now;
     const size_t words = chunk_words(p, z->a.operand.terms);
     p->block_rows = fs_round_up(fs_even_part(z->a.operand.lines, rows), FS_OZAKI_ROW_STEP);
     p->block_columns = fs_round_up(fs_even_part(z->b.operand.lines, columns), FS_OZAKI_SPAN);
-    z->a.stride = odd_lines(4 * words);
+    z->a.stride = fs_odd_lines(4 * words);
     z->b.stride = 4 * words * FS_OZAKI_PANEL;
-    z->sum_stride = odd_lines(sizeof(int16_t) * p->block_columns);
-    z->a.residues.stride = odd_lines(p->block_rows * z->a.stride);
-    z->b.residues.stride = odd_lines(p->block_columns / FS_OZAKI_PANEL * z->b.stride);
-    z->sums.stride = odd_lines(p->block_rows * z->sum_stride);
+    z->sum_stride = fs_odd_lines(sizeof(int16_t) * p->block_columns);
+    z->a.residues.stride = fs_odd_lines(p->block_rows * z->a.stride);
+    z->b.residues.stride = fs_odd_lines(p->block_columns / FS_OZAKI_PANEL * z->b.stride);
+    z->sums.stride = fs_odd_lines(p->block_rows * z->sum_stride);
     return z->moduli.count * (z->a.residues.stride + z->b.residues.stride + z->sums.stride) +
            p->block_rows * p->block_columns / 8;
 }

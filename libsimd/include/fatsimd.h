@@ -224,7 +224,7 @@ typedef struct fatsimd_operand {
  * exact_convolve  c, n, m, first,  [count], summed   x[c][n], y[c][m]. Result i is the sum of
  *                 count            over c            x[first + i - j] y[j], and first < m
  * wide_fft        n, inverse,      [n] complex, over x[n] complex. Within a hair of exact: see
- *                 roots            n^(roots / 2)     docs/exact.md
+ *                 roots            n^(roots / 2)     docs/guide/exact.md
  * lu_factor       n                factors[n + 1][n] the transpose of a[n][n]. Plain float64 arithmetic;
  * lu_solve        n, v             x[v][n]           factors, b[v][n]. A zero pivot gives Inf or NaN
  *

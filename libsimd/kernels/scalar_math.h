@@ -2,20 +2,9 @@
 #ifndef FS_KERNELS_SCALAR_MATH_H
 #define FS_KERNELS_SCALAR_MATH_H
 
+#include "base/bits.h"
 #include "kernels/exp_constants.h"
 #include "kernels/kernel.h"
-
-FS_INLINE uint32_t bits_of(float x) {
-    uint32_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-FS_INLINE float float_of(uint32_t bits) {
-    float x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
 
 #if defined(__aarch64__)
 FS_INLINE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -26,14 +15,11 @@ FS_INLINE float fused(float a, float b, float c) { return __builtin_fmaf(a, b, c
  * needed (Knuth's TwoSum), to push the sum off the midpoint towards the true value. */
 FS_INLINE float fused(float a, float b, float c) {
     double product = (double)a * b, sum = product + c;
-    uint64_t bits;
-    memcpy(&bits, &sum, sizeof bits);
+    const uint64_t bits = fs_bits_of_double(sum);
     if (__builtin_expect((bits & 0x0fffffff) == 0, 0)) {
         double part = sum - product, error = (product - (sum - part)) + (c - part);
-        if (error > 0 || error < 0) {
-            bits += (error > 0) == (sum > 0) ? 1 : UINT64_MAX;
-            memcpy(&sum, &bits, sizeof sum);
-        }
+        if (error > 0 || error < 0)
+            sum = fs_double_of_bits(bits + ((error > 0) == (sum > 0) ? 1 : UINT64_MAX));
     }
     return (float)sum;
 }
@@ -117,6 +103,9 @@ FS_INLINE float exponential(float x) {
     p = fused(p, r, FS_EXP_C1);
     return fused(p, r, 1) * float_of(bits_of(rounded) << 23);
 }
+
+/* cap * tanh(x / cap), for logits and for attention's scores. */
+FS_INLINE float soft_capped(float x, float cap) { return cap * (1 - 2 / (1 + exponential(x * (2 / cap)))); }
 
 /* Ends a true reduction, in which element i went to lane i % 16. */
 FS_INLINE float sum_of_lanes(float lanes[16]) {

@@ -99,6 +99,15 @@ INLINE vf largest_of(const fs_f32 *x, size_t count) {
     return largest_lane(vf_max(vf_max(most[0], most[1]), vf_max(most[2], most[3])));
 }
 
+/* The index of the first largest, passing over NaN; `count` if there is none. */
+INLINE size_t first_largest(const fs_f32 *x, size_t count) {
+    const vf most = largest_of(x, count);
+    vi to_end = {0}; /* the greatest distance from a match to the end; lanes past the end count 0 or less */
+    EACH_VECTOR(count, const vi distances = (int32_t)(count - i) - vi_lane_numbers();
+                to_end = vi_max(to_end, (load_upto(x + i, left) == most) & distances));
+    return count - (size_t)largest_int_lane(to_end)[0];
+}
+
 /* The bits of the largest magnitude among `count` floats, a multiple of LANES. Comparing bits ranks
  * NaN above infinity, so neither is missed. */
 INLINE int32_t largest_magnitude_bits(const fs_f32 *x, size_t count) {
@@ -108,7 +117,7 @@ INLINE int32_t largest_magnitude_bits(const fs_f32 *x, size_t count) {
     return largest_int_lane(most)[0];
 }
 
-enum { INFINITY_BITS = 0x7f800000, NAN_BITS = 0x7fc00000 };
+enum { INFINITY_BITS = 0x7f800000 };
 
 INLINE vf exp_up_to_highest(vf x) {
     vf rounded = vf_fma(x, vf_splat(FS_LOG2_E), vf_splat(FS_EXP_ROUNDER));
@@ -124,6 +133,8 @@ INLINE vf exp_up_to_highest(vf x) {
 INLINE vf exp_of(vf x) {
     return vf_select(x > FS_EXP_HIGHEST, vf_splat(__builtin_inff()), exp_up_to_highest(x));
 }
+
+INLINE vf soft_capped(vf x, float cap) { return cap * (1 - 2 / (1 + exp_of(x * (2 / cap)))); }
 
 /* LANES elements of a float format. */
 INLINE vf load_floats(enum fs_format_id id, const void *from) {

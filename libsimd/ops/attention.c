@@ -125,7 +125,7 @@ fatsimd_status fatsimd_run_bind_cache(fatsimd_run *run, fatsimd_cache *cache) {
 enum { BUDGET = 500000 };
 
 /* A position that no query may see is NaN, so that reading it shows in the result. */
-static void cached(struct fs_case *c, size_t row, void *to, size_t bytes) {
+static void cached(FS_DRAW_PARAMETERS) {
     const size_t sequence = row / c->context, position = row % c->context;
     const size_t begin = c->seen[sequence].begin, end = c->seen[sequence].end;
     if (position < begin || position >= end) {
@@ -138,22 +138,16 @@ static void cached(struct fs_case *c, size_t row, void *to, size_t bytes) {
     fs_draw_floats(&c->random, odd ? c->scenario.distribution : FS_TYPICAL, to, bytes / sizeof(float));
 }
 
-static void query(struct fs_case *c, size_t row, void *to, size_t bytes) {
+static void query(FS_DRAW_PARAMETERS) {
     const size_t size = c->call.op.head_size;
-    (void)row;
     for (size_t i = 0; i < bytes / sizeof(float); i += size)
         fs_draw_floats(&c->random, c->scenario.distribution, (fs_f32 *)to + i, size);
 }
 
-#define INDEX_OF_ROW(name, value)                                                                            \
-    static void name(struct fs_case *c, size_t row, void *to, size_t bytes) {                                \
-        (void)bytes;                                                                                         \
-        *(fs_i32 *)to = (int32_t)(value);                                                                    \
-    }
-INDEX_OF_ROW(stored_position, row % c->context)
-INDEX_OF_ROW(stored_sequence, row / c->context)
-INDEX_OF_ROW(query_position, c->position_of[row])
-INDEX_OF_ROW(query_sequence, c->sequence_of[row])
+static void stored_position(FS_DRAW_PARAMETERS) { *(fs_i32 *)to = (int32_t)(row % c->context); }
+static void stored_sequence(FS_DRAW_PARAMETERS) { *(fs_i32 *)to = (int32_t)(row / c->context); }
+static void query_position(FS_DRAW_PARAMETERS) { *(fs_i32 *)to = c->position_of[row]; }
+static void query_sequence(FS_DRAW_PARAMETERS) { *(fs_i32 *)to = c->sequence_of[row]; }
 
 static void draw_heads(struct fs_case *c, size_t length) {
     static const size_t usual_sizes[] = {32, 64, 128};

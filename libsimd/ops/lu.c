@@ -30,8 +30,7 @@ static fatsimd_status lower_solve(struct fs_lowering *l) {
 /* ---- The verifier's cases ---- */
 
 /* Elimination would turn infinities into NaNs whose signs depend on the CPU, so all values are ordinary. */
-static void draw_ordinary(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)row;
+static void draw_ordinary(FS_DRAW_PARAMETERS) {
     for (size_t i = 0; i < bytes / FS_DOUBLE; i++)
         ((fs_f64 *)to)[i] = fs_draw_double(&c->random, -3, 1, 53);
 }

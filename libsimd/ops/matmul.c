@@ -59,8 +59,8 @@ static fatsimd_status schedule_matmul(FS_SCHEDULE_PARAMETERS) {
 
 /* ---- The verifier's cases ---- */
 
-/* A slab of k is at most 384 fs_float_row or 1,344 integer weights, so a long row has several. One token
- * reads four panels at once, so it gets more than 64 rows. */
+/* A long row spans several slabs of 24 KB, each at most 384 floats or 1,344 integer weights, but seldom the
+ * deeper ones of the 512-bit variants. One token reads up to four panels at once, so it gets over 64 rows. */
 static void matmul_recipe(struct fs_case *c) {
     static const size_t tiles[] = {0, 1, 24, 48}, prefetches[] = {0, 64, 4096};
     const struct fs_format *f = c->stored.format;

@@ -50,10 +50,6 @@ static size_t input_bytes(const struct fs_args *args) {
     return args->weights.columns / f->block * fs_activation_block_bytes(f);
 }
 
-static size_t gathered_stride(const struct fs_args *args) {
-    return fs_round_up(input_bytes(args), FS_LINE) | FS_LINE;
-}
-
 static size_t expert_count(const struct fs_args *args) {
     return ((const struct fs_routing *)args->more)->experts;
 }
@@ -131,7 +127,7 @@ static void run_group(fs_kernel_function *matmul, const struct fs_args *args, co
         return;
     }
     const struct fs_view y = {scratch + FS_MATMUL_SCRATCH, OUTPUT_STRIDE};
-    const struct fs_view x = {fs_row(y, GROUP_PICKS), gathered_stride(args)};
+    const struct fs_view x = {fs_row(y, GROUP_PICKS), fs_odd_lines(input_bytes(args))};
     for (size_t i = 0; i < group->picks; i++)
         memcpy(fs_row(x, i), input_of(args, group->first[i]), input_bytes(args));
     for (; row < end; row += OUTPUTS) {
@@ -194,7 +190,8 @@ static fatsimd_status lower_experts(struct fs_lowering *l) {
     FS_TRY(FS_CONNECT(l, FS_WORD * op->chosen * each, FS_WORD * op->width, FS_WORD * op->chosen));
     FS_TRY(attach_routing(l, op->experts));
     FS_TRY(fs_workspace(l->plan, workspace_bytes(step->args.more, l->plan->max_rows), &step->in[3]));
-    step->scratch_bytes = FS_MATMUL_SCRATCH + GROUP_PICKS * (OUTPUT_STRIDE + gathered_stride(&step->args));
+    step->scratch_bytes =
+        FS_MATMUL_SCRATCH + GROUP_PICKS * (OUTPUT_STRIDE + fs_odd_lines(input_bytes(&step->args)));
     step->call = call_experts;
     step->profile = count_picks;
     return fs_emit_product(l, op->width);

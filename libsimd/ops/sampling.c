@@ -21,7 +21,7 @@ static fatsimd_status lower_sample(struct fs_lowering *l) {
 
 /* ---- The verifier's cases ---- */
 
-static void draw_settings(struct fs_case *c, size_t row, void *to, size_t bytes) {
+static void draw_sampling(FS_DRAW_PARAMETERS) {
     static const uint32_t top_k[] = {0, 0, 1, 5, 40};
     static const float top_p[] = {0, 0, 0.1f, 0.9f, 1}, min_p[] = {0, 0, 0.05f, 1};
     fatsimd_sampling settings = {.seed = fs_random(&c->random), .position = (uint32_t)row};
@@ -50,7 +50,7 @@ static void argmax_recipe(struct fs_case *c) {
 
 static void sample_recipe(struct fs_case *c) {
     argmax_recipe(c);
-    fs_case_input(c, 1, sizeof(fatsimd_sampling), draw_settings);
+    fs_case_input(c, 1, sizeof(fatsimd_sampling), draw_sampling);
 }
 
 const struct fs_op fs_sampling_ops[] = {

@@ -244,16 +244,14 @@ static void put_index(const struct fs_case *c, void *indices, size_t i, size_t v
         ((fs_i32 *)indices)[i] = (int32_t)value;
 }
 
-static void draw_columns(struct fs_case *c, size_t row, void *to, size_t bytes) {
-    (void)row, (void)bytes;
+static void draw_columns(FS_DRAW_PARAMETERS) {
     for (size_t i = 0; i < c->call.op.shape[3]; i++)
         put_index(c, to, i, fs_between(&c->random, 0, c->call.op.shape[1] - 1));
 }
 
 /* Short rows, and a last one that takes what is left. */
-static void draw_starts(struct fs_case *c, size_t row, void *to, size_t bytes) {
+static void draw_starts(FS_DRAW_PARAMETERS) {
     const size_t rows = c->call.op.shape[0], stored = c->call.op.shape[3];
-    (void)row, (void)bytes;
     for (size_t i = 0, start = 0; i <= rows; i++, start += fs_between(&c->random, 0, 8))
         put_index(c, to, i, i == rows ? stored : fs_min(start, stored));
 }

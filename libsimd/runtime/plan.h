@@ -40,15 +40,14 @@ typedef fatsimd_status fs_schedule(FS_SCHEDULE_PARAMETERS);
 struct fs_step {
     const struct fs_kernel *kernel;
     struct fs_port out, in[FS_INPUTS], count;
-    unsigned
-        whole_batch_inputs; /* a bit for each input that needs all rows of the batch, whatever `count` says */
-    struct fs_args args;    /* without what only a run knows */
-    struct fs_ref *weights; /* what `args.weights` points into, or NULL */
-    size_t layer;           /* which part of the run's state it uses */
-    size_t row_items, item_ns; /* the items in a row, and roughly what a vector kernel takes for one */
-    size_t scratch_bytes;      /* for each thread */
-    fs_schedule *schedule;     /* or NULL */
-    fs_job_function *call;     /* fs_call_kernel, or a function that wraps the kernel */
+    unsigned whole_batch_inputs; /* a bit for each input that needs all rows, whatever `count` says */
+    struct fs_args args;         /* without what only a run knows */
+    struct fs_ref *weights;      /* what `args.weights` points into, or NULL */
+    size_t layer;                /* which part of the run's state it uses */
+    size_t row_items, item_ns;   /* the items in a row, and roughly what a vector kernel takes for one */
+    size_t scratch_bytes;        /* for each thread */
+    fs_schedule *schedule;       /* or NULL */
+    fs_job_function *call;       /* fs_call_kernel, or a function that wraps the kernel */
     void (*profile)(const struct fs_args *args, fatsimd_timing *timing); /* adds to a profile, or is NULL */
     int threads[FS_SHAPE_CLASSES];
     enum fs_isa requests[FS_SHAPE_CLASSES];

@@ -4,11 +4,6 @@
 #include "base/memory.h"
 #include "base/status.h"
 
-/* An odd number of cache lines, so that a column of rows does not fall into a few cache sets. */
-static size_t scratch_stride(size_t row_bytes) {
-    return row_bytes < FS_LINE ? row_bytes : fs_round_up(row_bytes, FS_LINE) | FS_LINE;
-}
-
 /* Returns the bytes that the run's memory needs, and, once it has that memory, points into it. */
 static size_t lay_out(fatsimd_run *run) {
     const fatsimd_plan *plan = run->plan;
@@ -19,7 +14,7 @@ static size_t lay_out(fatsimd_run *run) {
         if (buffer->kind == FS_CONSTANT) {
             run->bindings[i] = (struct fs_binding){{buffer->constant, 0}, SIZE_MAX, true};
         } else if (buffer->kind != FS_EXTERNAL) {
-            size_t stride = scratch_stride(buffer->row_bytes);
+            size_t stride = buffer->row_bytes < FS_LINE ? buffer->row_bytes : fs_odd_lines(buffer->row_bytes);
             bool single = buffer->kind == FS_WORKSPACE;
             if (run->memory)
                 run->bindings[i] =

@@ -29,10 +29,6 @@ fatsimd_status fatsimd_row_bytes(const char *format, size_t columns, size_t *byt
     return FATSIMD_OK;
 }
 
-static size_t packed_bytes(const struct fs_weights *weights) {
-    return fs_mul(fs_round_up(weights->rows, FS_PANEL_PAIR) / FS_PANEL, weights->panel_bytes);
-}
-
 static void free_matrix(void *matrix) {
     fs_release(((fatsimd_matrix *)matrix)->memory);
     fs_free(matrix);
@@ -86,7 +82,8 @@ const void *fatsimd_matrix_packed(const fatsimd_matrix *matrix) {
 }
 
 size_t fatsimd_matrix_bytes(const fatsimd_matrix *matrix) {
-    return matrix ? packed_bytes(&matrix->weights) : 0;
+    const size_t panels = matrix ? fs_round_up(matrix->weights.rows, FS_PANEL_PAIR) / FS_PANEL : 0;
+    return panels ? fs_mul(panels, matrix->weights.panel_bytes) : 0;
 }
 
 void fatsimd_matrix_destroy(fatsimd_matrix *matrix) { fs_ref_release((struct fs_ref *)matrix); }

@@ -3,16 +3,6 @@
 #include "runtime/run.h"
 #include "verify/verify.h"
 
-/* A read past a row may leave no trace in the results, yet fault at the end of a user's buffer. */
-#if FS_ADDRESS_SANITIZER
-#include <sanitizer/asan_interface.h>
-#define FORBID(data, bytes) __asan_poison_memory_region(data, bytes)
-#define ALLOW(data, bytes) __asan_unpoison_memory_region(data, bytes)
-#else
-#define FORBID(data, bytes) ((void)0)
-#define ALLOW(data, bytes) ((void)0)
-#endif
-
 struct handles {
     fatsimd_plan *plan;
     fatsimd_run *run;
@@ -29,7 +19,7 @@ static fatsimd_status bind_rows(fatsimd_run *run, fatsimd_operand declared, cons
         return FATSIMD_OK;
     size_t bytes = operand->rows ? (operand->rows - 1) * operand->stride + operand->bytes : 0;
     for (size_t row = 0; row < operand->rows; row++)
-        ALLOW(arena + operand->start + row * operand->stride, operand->bytes);
+        ASAN_UNPOISON_MEMORY_REGION(arena + operand->start + row * operand->stride, operand->bytes);
     return fatsimd_run_bind(run, declared.buffer, arena + operand->start, bytes, operand->stride);
 }
 
@@ -75,9 +65,10 @@ static fatsimd_status execute(const struct fs_case *c, const struct fs_call *cal
 static fatsimd_status make_call(const struct fs_case *c, const struct fs_call *call, fatsimd_cache *cache,
                                 struct fs_trial *trial) {
     struct handles made = {0};
-    FORBID(trial->arena, c->arena_bytes);
+    /* A read past a row may leave no trace in the results, yet fault at the end of a user's buffer. */
+    ASAN_POISON_MEMORY_REGION(trial->arena, c->arena_bytes);
     fatsimd_status status = execute(c, call, cache, trial, &made);
-    ALLOW(trial->arena, c->arena_bytes);
+    ASAN_UNPOISON_MEMORY_REGION(trial->arena, c->arena_bytes);
     fatsimd_run_destroy(made.run);
     fatsimd_plan_destroy(made.plan);
     return status;

@@ -2,8 +2,10 @@
  * and fs_ozaki_avx512 from it. neon.c includes it after its own int16 microkernel. Each header below uses
  * those before it. */
 #include "kernels/exact/doubles.h"
-#ifndef HAS_MICROKERNEL
-#include "kernels/exact/ozaki/madd.h"
+#ifndef HAS_MICROKERNEL /* then int16 is multiplied with pmaddwd */
+#include "kernels/exact/ozaki/tile.h"
+INLINE vi product_step(vi sum, vi b, vi a) { return (vi)((vu)sum + (vu)vi_dot_pairs(b, a)); }
+#include "kernels/exact/ozaki/broadcast.h"
 #endif
 #include "kernels/exact/ozaki/scan.h"
 

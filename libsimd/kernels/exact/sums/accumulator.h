@@ -6,7 +6,7 @@
 #ifndef FS_KERNELS_SUMS_ACCUMULATOR_H
 #define FS_KERNELS_SUMS_ACCUMULATOR_H
 
-#include "base/sizes.h"
+#include "base/bits.h"
 
 #include <stdbool.h>
 #include <string.h>
@@ -35,18 +35,6 @@ struct fs_accumulator {
     uint32_t terms;            /* since carries were last passed on */
     uint32_t saw;
 };
-
-FS_INLINE uint64_t fs_bits_of_double(double x) {
-    uint64_t bits;
-    memcpy(&bits, &x, sizeof bits);
-    return bits;
-}
-
-FS_INLINE double fs_double_of_bits(uint64_t bits) {
-    double x;
-    memcpy(&x, &bits, sizeof x);
-    return x;
-}
 
 void fs_carry(struct fs_accumulator *sum);
 

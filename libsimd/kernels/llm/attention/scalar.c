@@ -1,5 +1,5 @@
 #include "kernels/llm/attention/attention.h"
-#include "kernels/cap_scalar.h"
+#include "kernels/scalar_math.h"
 #include "kernels/formats/convert/round_scalar.h"
 
 /* ---- The cache ---- */

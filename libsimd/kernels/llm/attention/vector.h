@@ -6,7 +6,6 @@
 
 #include "kernels/llm/attention/micro_vector.h"
 #include "kernels/llm/attention/store_vector.h"
-#include "kernels/cap_vector.h"
 
 KERNEL void cap_scores(float *scores, struct fs_span span, float cap) {
     for (size_t at = span.begin / LANES * LANES; at < span.end; at += LANES)

@@ -3,16 +3,9 @@
 #include "kernels/llm/matmul/loops.h"
 
 enum { floating_UNROLL = 8, FLOATING_NR = LANES == 16 ? 8 : 6 };
-
-INLINE int floating_nr(enum fs_format_id id) {
-    (void)id;
-    return FLOATING_NR;
-}
-
-INLINE size_t floating_block_vectors(enum fs_format_id id) {
-    (void)id;
-    return MR_VECTORS;
-}
+#define floating_nr(id) FLOATING_NR
+#define floating_block_vectors(id) MR_VECTORS
+#define floating_small_tokens(id) SMALL_GEMM_TOKENS
 
 INLINE vf packed_floats(enum fs_format_id id, const uint8_t *packed, int v) {
     return load_floats(id, packed + (size_t)v * LANES * fs_formats[id].bytes);
@@ -23,11 +16,6 @@ INLINE void floating_gemv(enum fs_format_id id, const uint8_t *packed, const uin
     (void)prefetch;
     UNROLLED (v, VECTORS_16)
         sums[v] = vf_fma(packed_floats(id, packed, v), vf_splat(*(const fs_f32 *)x), sums[v]);
-}
-
-INLINE size_t floating_small_tokens(enum fs_format_id id) {
-    (void)id;
-    return SMALL_GEMM_TOKENS;
 }
 
 INLINE void floating_group(enum fs_format_id id, int tokens, GROUP_PARAMETERS) {

@@ -114,6 +114,11 @@ INLINE void integer_group(enum fs_format_id id, int tokens, GROUP_PARAMETERS) {
     }
 }
 
+/* Vector `index` of a segment, as an unpacked strip holds it. Only SMMLA has an order of its own. */
+#ifndef unpacked_codes
+#define unpacked_codes(f, block, index, v) packed_field(f, block, CODES, index, v)
+#endif
+
 INLINE void unpack_field(const struct fs_format *f, const uint8_t *restrict block, enum field field,
                          int count, int v, vi *restrict to) {
     UNROLLED (index, count)

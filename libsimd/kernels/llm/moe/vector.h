@@ -3,15 +3,6 @@
 #include "kernels/llm/moe/moe.h"
 #include "kernels/vector_math.h"
 
-/* A score that has been taken is NaN, which is neither the largest nor equal to it. */
-INLINE size_t first_largest(const float *ranks, size_t width) {
-    const vf most = largest_of(ranks, width);
-    vi to_end = {0};
-    EACH_VECTOR(width, vi found = (load_upto(ranks + i, left) == most) & lanes_below(left);
-                to_end = vi_max(to_end, found & ((int32_t)(width - i) - vi_lane_numbers())));
-    return width - (size_t)largest_int_lane(to_end)[0];
-}
-
 KERNEL void route(FS_KERNEL_PARAMETERS) {
     const size_t width = args->width, chosen = fs_chosen(args);
     float *ranks = scratch;
@@ -24,7 +15,7 @@ KERNEL void route(FS_KERNEL_PARAMETERS) {
             store_upto(ranks + i, vf_max(load_upto(scores + i, left), vf_splat(-__builtin_inff())), left));
         for (size_t n = 0; n < chosen; n++) {
             const int32_t best = (int32_t)first_largest(ranks, width);
-            ranks[best] = __builtin_nanf("");
+            ranks[best] = __builtin_nanf(""); /* which first_largest passes over */
             size_t place = n;
             for (; place && indices[place - 1] > best; place--)
                 indices[place] = indices[place - 1];

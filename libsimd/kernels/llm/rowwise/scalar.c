@@ -1,16 +1,7 @@
 /* fs_rowwise_scalar: the reference for the kernels that turn rows into a row, which the table at the end
  * lists. `out` may be an input. */
 #include "base/elementary.h"
-#include "kernels/cap_scalar.h"
-
-static void add(FS_KERNEL_PARAMETERS) {
-    for (size_t row = first; row < last; row++) {
-        const fs_f32 *a = fs_row(args->in[0], row), *b = fs_row(args->in[1], row);
-        fs_f32 *y = fs_row(args->out, row);
-        for (size_t i = 0; i < args->width; i++)
-            y[i] = a[i] + b[i];
-    }
-}
+#include "kernels/scalar_math.h"
 
 static void gather(FS_KERNEL_PARAMETERS) {
     for (size_t row = first; row < last; row++)
@@ -63,29 +54,24 @@ FS_INLINE float activate(bool tanh_form, float x) {
     return x / (1 + exponential(tanh_form ? x * fused(x * x, FS_GELU_C3, FS_GELU_C1) : -x));
 }
 
-#define EACH_ELEMENT(name, result)                                                                           \
+/* Defines a kernel of one or two inputs. `result` may use in[0] as `x`, in[1] as `other`, and `value`. */
+#define EACH_ELEMENT(name, inputs, result)                                                                   \
     static void name(FS_KERNEL_PARAMETERS) {                                                                 \
-        for (size_t row = first; row < last; row++)                                                          \
+        for (size_t row = first; row < last; row++) {                                                        \
+            const fs_f32 *a = fs_row(args->in[0], row), *b = fs_row(args->in[inputs - 1], row);              \
+            fs_f32 *y = fs_row(args->out, row);                                                              \
             for (size_t i = 0; i < args->width; i++) {                                                       \
-                const float x = ((const fs_f32 *)fs_row(args->in[0], row))[i];                               \
-                ((fs_f32 *)fs_row(args->out, row))[i] = result;                                              \
+                __attribute__((unused)) const float x = a[i], other = b[i], value = args->value;             \
+                y[i] = result;                                                                               \
             }                                                                                                \
+        }                                                                                                    \
     }
-EACH_ELEMENT(gelu, activate(true, x))
-EACH_ELEMENT(scale, (x * args->value))
-EACH_ELEMENT(soft_cap, soft_capped(x, args->value))
-
-FS_INLINE void gate(bool tanh_form, const struct fs_args *args, size_t first, size_t last) {
-    for (size_t row = first; row < last; row++) {
-        const fs_f32 *x = fs_row(args->in[0], row), *up = fs_row(args->in[1], row);
-        fs_f32 *y = fs_row(args->out, row);
-        for (size_t i = 0; i < args->width; i++)
-            y[i] = activate(tanh_form, x[i]) * up[i];
-    }
-}
-
-static void silu_gate(FS_KERNEL_PARAMETERS) { gate(false, args, first, last); }
-static void gelu_gate(FS_KERNEL_PARAMETERS) { gate(true, args, first, last); }
+EACH_ELEMENT(gelu, 1, activate(true, x))
+EACH_ELEMENT(scale, 1, (x * value))
+EACH_ELEMENT(soft_cap, 1, soft_capped(x, value))
+EACH_ELEMENT(add, 2, x + other)
+EACH_ELEMENT(silu_gate, 2, activate(false, x) * other)
+EACH_ELEMENT(gelu_gate, 2, activate(true, x) * other)
 
 /* Writes width / 2 cosines, then as many sines, times `value`. They serve every head of every layer. */
 static void angles(FS_KERNEL_PARAMETERS) {

@@ -2,17 +2,6 @@
  * fs_rowwise_avx2, fs_rowwise_avx512 and fs_rowwise_neon from it. */
 #include "kernels/vector_math.h"
 
-#include "kernels/cap_vector.h"
-
-KERNEL void add(FS_KERNEL_PARAMETERS) {
-    const size_t width = args->width;
-    for (size_t row = first; row < last; row++) {
-        const fs_f32 *a = fs_row(args->in[0], row), *b = fs_row(args->in[1], row);
-        fs_f32 *y = fs_row(args->out, row);
-        EACH_VECTOR(width, store_upto(y + i, load_upto(a + i, left) + load_upto(b + i, left), left));
-    }
-}
-
 KERNEL void gather(FS_KERNEL_PARAMETERS) {
     const size_t width = args->width;
     for (size_t row = first; row < last; row++) {
@@ -69,33 +58,26 @@ INLINE vf activate(bool tanh_form, vf x) {
     return x / (1 + exp_of(exponent));
 }
 
-#define EACH_ELEMENT(name, result)                                                                           \
+/* Defines a kernel of one or two inputs. `result` may use in[0] as `x`, in[1] as `other`, and `value`. */
+#define EACH_ELEMENT(name, inputs, result)                                                                   \
     KERNEL void name(FS_KERNEL_PARAMETERS) {                                                                 \
         const size_t width = args->width;                                                                    \
         __attribute__((unused)) const float value = args->value;                                             \
         for (size_t row = first; row < last; row++) {                                                        \
-            const fs_f32 *from = fs_row(args->in[0], row);                                                   \
+            const fs_f32 *a = fs_row(args->in[0], row), *b = fs_row(args->in[inputs - 1], row);              \
             fs_f32 *y = fs_row(args->out, row);                                                              \
-            EACH_VECTOR(width, const vf x = load_upto(from + i, left); store_upto(y + i, result, left));     \
+            EACH_VECTOR(width, {                                                                             \
+                __attribute__((unused)) const vf x = load_upto(a + i, left), other = load_upto(b + i, left); \
+                store_upto(y + i, result, left);                                                             \
+            });                                                                                              \
         }                                                                                                    \
     }
-EACH_ELEMENT(gelu, activate(true, x))
-EACH_ELEMENT(scale, (x * value))
-EACH_ELEMENT(soft_cap, soft_capped(x, value))
-
-INLINE void gate(bool tanh_form, const struct fs_args *args, size_t first, size_t last) {
-    const size_t width = args->width;
-    for (size_t row = first; row < last; row++) {
-        const fs_f32 *x = fs_row(args->in[0], row), *up = fs_row(args->in[1], row);
-        fs_f32 *y = fs_row(args->out, row);
-        EACH_VECTOR(
-            width,
-            store_upto(y + i, activate(tanh_form, load_upto(x + i, left)) * load_upto(up + i, left), left));
-    }
-}
-
-KERNEL void silu_gate(FS_KERNEL_PARAMETERS) { gate(false, args, first, last); }
-KERNEL void gelu_gate(FS_KERNEL_PARAMETERS) { gate(true, args, first, last); }
+EACH_ELEMENT(gelu, 1, activate(true, x))
+EACH_ELEMENT(scale, 1, (x * value))
+EACH_ELEMENT(soft_cap, 1, soft_capped(x, value))
+EACH_ELEMENT(add, 2, x + other)
+EACH_ELEMENT(silu_gate, 2, activate(false, x) * other)
+EACH_ELEMENT(gelu_gate, 2, activate(true, x) * other)
 
 /* Copies the elements of each head that a partial rotation does not touch. */
 INLINE void copy_unrotated(const struct fs_args *args, const fs_f32 *x, fs_f32 *y) {

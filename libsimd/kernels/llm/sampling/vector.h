@@ -35,16 +35,9 @@ KERNEL void logsumexp(FS_KERNEL_PARAMETERS) {
 }
 
 KERNEL void argmax(FS_KERNEL_PARAMETERS) {
-    const size_t width = args->width;
     for (size_t row = first; row < last; row++) {
-        const fs_f32 *x = fs_row(args->in[0], row);
-        vf most = largest_of(x, width);
-        /* The first match is the one farthest from the end. Lanes past the end count 0 or less. */
-        vi farthest = {0};
-        EACH_VECTOR(width, farthest = vi_max(farthest, (load_upto(x + i, left) == most) &
-                                                           ((int32_t)(width - i) - vi_lane_numbers())));
-        int32_t distance = largest_int_lane(farthest)[0];
-        *(fs_i32 *)fs_row(args->out, row) = distance ? (int32_t)width - distance : 0;
+        const size_t i = first_largest(fs_row(args->in[0], row), args->width);
+        *(fs_i32 *)fs_row(args->out, row) = i < args->width ? (int32_t)i : 0;
     }
 }
 

@@ -42,7 +42,3 @@ INLINE void dot_of_groups(DOT_PARAMETERS) {
         UNROLLED (v, p.vectors)
             dots[t][v] = (vi)vpaddq_s32(pairs[t][v][0], pairs[t][v][1]) + (p.f->offset ? bias[t]->whole : 0);
 }
-
-INLINE vi unpacked_codes(const struct fs_format *f, const uint8_t *block, int index, int v) {
-    return packed_field(f, block, CODES, index, v);
-}

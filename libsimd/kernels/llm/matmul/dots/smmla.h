@@ -1,8 +1,9 @@
 /* SMMLA: two tokens by two rows by eight k, twice the work of an SDOT. Unpacking zips two groups of four
  * rows into two pairs of rows. One token would waste half of it, so packed weights take SDOT. */
-#include "kernels/llm/matmul/dots/sdot_steps.h"
+#include "kernels/llm/matmul/dots/sdot.h"
 
-INLINE vi unpacked_codes(const struct fs_format *f, const uint8_t *block, int index, int v) {
+#define unpacked_codes zipped_codes
+INLINE vi zipped_codes(const struct fs_format *f, const uint8_t *block, int index, int v) {
     int32x4_t even = (int32x4_t)packed_field(f, block, CODES, index & ~1, v);
     int32x4_t odd = (int32x4_t)packed_field(f, block, CODES, index | 1, v);
     return (vi)(index % 2 ? vzip2q_s32(even, odd) : vzip1q_s32(even, odd));

@@ -1,7 +1,7 @@
 /* AMX: TDPBSUD multiplies 16 tokens by 16 rows. An unpacked strip is already a B tile, and a column of
  * activation blocks an A tile. Each sub-block has its own scale, so a product is only 32 or 16 deep,
  * against the unit's 64, and its sums pass through memory. Fewer than 16 tokens take vpdpbusd. */
-#include "kernels/llm/matmul/dots/broadcast_steps.h"
+#include "kernels/llm/matmul/dots/broadcast.h"
 
 /* The operand of ldtilecfg. Tile 0 is activations, 1 and 2 weights, 3 and 4 sums. */
 struct tile_shapes {
