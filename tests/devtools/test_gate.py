@@ -75,10 +75,17 @@ def test_the_run_reaches_batching_the_prefix_cache_and_split_attention(tiny_gguf
     assert any(kernel.startswith("join.") for kernel in seen["kernels"])
 
 
-def test_a_context_of_one_page_is_missing_evidence(gate, plant, tmp_path):
+def test_a_short_context_is_judged_as_far_as_it_goes(gate, plant, tmp_path):
     path = ggufs.write_llama(tmp_path / "short.gguf", context=128)
-    assert not probe.observe(load_engine(path), None)["paths"]["split attention"]["reached"]
-    expect(gate("--only", "correctness", "-m", path), 125, "did not reach")
+    said = "batching changes no bit", "the prefix cache changes no bit", "split attention was not reached"
+    expect(gate("--only", "correctness", "-m", path), 0, *said)
+    plant(WRONG_ROWS.format("len(set(seq_ids)) > 1"))
+    expect(gate("--only", "correctness", "-m", path), 1, "batching changes the model's logits")
+
+
+def test_the_run_needs_no_tokenizer(tmp_path):
+    path = ggufs.write_llama(tmp_path / "other.gguf", metadata={"tokenizer.ggml.model": "rwkv"})
+    assert all(found["reached"] for found in probe.observe(load_engine(path), None)["paths"].values())
 
 
 WRONG_KERNEL = """

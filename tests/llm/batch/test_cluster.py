@@ -36,9 +36,9 @@ info = _native.info()
 _native.info = lambda: info | {"build": info["build"] | {"numerics": 999}}
 """
 ANOTHER_DISK = """
-from fatsimd.llm import references
-load = references.load
-references.load = lambda location, *rest, **named: load(location + ".elsewhere.gguf", *rest, **named)
+from fatsimd.llm import load
+real = load.load_engine
+load.load_engine = lambda location, *rest: real(location + ".elsewhere.gguf", *rest)
 """
 KILLS_THE_SCHEDULER = """
 import os, signal, sys

@@ -21,26 +21,25 @@ def correctness(candidate: Candidate, baseline: Record | None) -> str:
     verified = _verify(candidate)
     usual, info = candidate.probe(), candidate.info
     sets, threads = info["isa"]["usable"], sorted({1, 2, 3, info["threads"]})
+    notes = []
     for path, found in usual["paths"].items():
         require(found["same"], f"{path} changes the model's logits")
-        if not found["reached"]:
-            raise Unjudged(f"the model's run did not reach {path}; give a model with a longer context")
+        outcome = "changes no bit" if found["reached"] else "was not reached, which takes a longer context"
+        notes.append(f"{path} {outcome}")
     for isa in sets:
         _require_same_bits(usual, candidate.probe(ISA=isa), f"on {isa}")
     for count in threads:
         _require_same_bits(usual, candidate.probe(THREADS=str(count)), f"on {count} threads")
-    note = ""
     if baseline and baseline["build"]["numerics"] == info["build"]["numerics"]:
         require(
             all(baseline[name] == usual[name] for name in DIGESTS if name in baseline),
             "the model's logits are not the baseline's, but the numerics version has not been raised",
         )
         if predates_scheduler(baseline):
-            note = "; the baseline is an older one, which holds only the logits of the first 14 tokens"
+            notes.append("the baseline is an older one, which holds only the logits of the first 14 tokens")
     return (
         f"{verified['passed']} kernels give the reference's bits; the model's logits are {usual['digest']} "
-        f"on {', '.join(sets)} and on {', '.join(map(str, threads))} threads; "
-        f"{', '.join(usual['paths'])}: each changes no bit{note}"
+        f"on {', '.join(sets)} and on {', '.join(map(str, threads))} threads; {'; '.join(notes)}"
     )
 
 

@@ -7,6 +7,8 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
 
 from fatsimd import _native
 from fatsimd._errors import Error
@@ -18,19 +20,22 @@ from fatsimd.llm.generate.prompts import Prompt
 from fatsimd.llm.generate.sampler import Row, Sampler
 from fatsimd.llm.generate.sequence import Sequence
 from fatsimd.llm.load import load_engine
+from fatsimd.llm.tokenizer.tokenizer import StreamDecoder
 from fatsimd.llm.tuning import tuner
 from fatsimd.llm.weights.identity import stamp
 from fatsimd.tuning.settings import SHAPES, Setting
 
 Reload = Callable[[], Engine]
+# Stands in for the model's tokenizer, which may be of a kind that fatsimd lacks. No token has any text.
+_NO_TOKENIZER: Any = SimpleNamespace(size=0, decoder=lambda: StreamDecoder(bytes))
 
 
 class _Recorded(Sequence):
     """Keeps the logits of the last `scored` positions before the prompt's last, and of all after them."""
 
-    def __init__(self, engine: Engine, ids: list[int], scored: int, max_tokens: int, cached: bool = False):
+    def __init__(self, ids: list[int], scored: int, max_tokens: int, cached: bool = False) -> None:
         options = Options(max_tokens, ignore_eos=True, speculate=False, cache_prompt=cached)
-        super().__init__(Prompt(ids), options, max_tokens, len(ids) - scored, engine.tokenizer, dict)
+        super().__init__(Prompt(ids), options, max_tokens, len(ids) - scored, _NO_TOKENIZER, dict)
         self.rows: list[bytes] = []
 
     def advance(self, row: Row, sampler: Sampler) -> int:
@@ -47,33 +52,31 @@ def _run(engine: Engine) -> Record:
     page, scheduler = _native.constants().page_positions, engine.scheduler(2, 1)
     ids = [index * 7919 % engine.network.vocabulary for index in range(page + 6)]
     prompt = ids[: engine.network.context - 5]
-    short = _Recorded(engine, ids[:15], 3, 0)  # stored baselines hold its digest, so it must not change
-    alone, batched = (_Recorded(engine, ids[5:10], 0, 2) for _ in range(2))
-    # Its last tokens are on a second page of the KV cache, so attention is split when it decodes.
-    long = _Recorded(engine, prompt, 3, 5)
-    forked = _Recorded(engine, prompt, 3, 1, cached=True)  # it gets a slot while `long` is still running
+    short = _Recorded(ids[:15], 3, 0)  # stored baselines hold its digest, so it must not change
+    alone, batched = (_Recorded(ids[5:10], 0, 2) for _ in range(2))
+    # If the context allows, it ends on a second page of the KV cache, so attention is split when it decodes.
+    long = _Recorded(prompt, 3, 5)
+    forked = _Recorded(prompt, 3, 1, cached=True)  # it gets a slot while `long` is still running
     for together in [short], [alone], [long, batched, forked]:
         list(scheduler.run(together))
     # The four tokens that `long` decoded, now as one batch, which is too large to be split.
-    unsplit = _Recorded(engine, long.ids, 4, 0, cached=True)
+    unsplit = _Recorded(long.ids, 4, 0, cached=True)
     list(scheduler.run([unsplit]))
 
     sequences = short, alone, batched, long, forked, unsplit
-    receipts = {sequence: sequence.result().receipt for sequence in sequences}
-    has_split = {
-        each for each in sequences if any(line["op"] == "join" for line in receipts[each]["kernels"])
-    }
+    kernels = {sequence: sequence.result().receipt["kernels"] for sequence in sequences}
+    has_split = {each for each in sequences if any(line["op"] == "join" for line in kernels[each])}
     paths = {
         "batching": (batched.usage.batched_with > 0, batched.rows == alone.rows),
-        "the prefix cache": (forked.usage.cached_tokens > page, forked.rows == long.rows[:4]),
+        "the prefix cache": (forked.usage.cached_tokens == len(prompt) - 4, forked.rows == long.rows[:4]),
         "split attention": (long in has_split and unsplit not in has_split, long.rows[4:] == unsplit.rows),
     }
     return {
         "digest": _digest(short),
         "scheduler_digest": _digest(*sequences),
         "paths": {name: {"reached": reached, "same": same} for name, (reached, same) in paths.items()},
-        "threads": receipts[long]["threads"],
-        "kernels": sorted({line["effective"] for each in receipts.values() for line in each["kernels"]}),
+        "threads": long.result().receipt["threads"],
+        "kernels": sorted({line["effective"] for lines in kernels.values() for line in lines}),
         "choices": engine.provenance["tuning"]["choices"],
     }
 
@@ -115,10 +118,8 @@ def tunings(engine: Engine, reload: Reload) -> Record:
         for name in ("back_to_first", "back_to_untuned"):
             tuner.rollback()
             seen[name] = _run(reload())
-    return {
-        "seen": seen,
-        "touched": any(stamp(path) != was for path, was in engine.identity.stamps.items()),
-    }
+    touched = any(stamp(path) != was for path, was in engine.identity.stamps.items())
+    return {"seen": seen, "touched": touched}
 
 
 def main(task: str, arguments: str) -> int:

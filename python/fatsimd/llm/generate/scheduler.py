@@ -21,7 +21,7 @@ from fatsimd.llm.graph.reports import Snapshot, snapshot
 
 _MOST_PREFILL_LOGITS = 64  # rows of logits for prompts in one batch, which bounds their memory
 _PREFILL_BESIDE_DECODE = 128  # the most rows of prompts in a batch that decoding sequences must wait for
-_MOST_ROWS_WITH_DRAFTS = 8  # in a fuller batch, a row costs too much to be elapsed on a draft token
+_MOST_ROWS_WITH_DRAFTS = 8  # in a fuller batch, a row costs too much to be spent on a draft token
 _PREFIX_WORTH_WAITING = 32  # a sequence waits if a running one is about to cache this many more of its tokens
 
 
