@@ -47,9 +47,11 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
+    chosen = words[0] if words and words[0] in _COMMANDS else None
+    for name in [chosen] if chosen else _COMMANDS:  # the others are only needed for help and errors
+        summary = _COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
-        if name in words[:1]:
+        if chosen:
             module = importlib.import_module(f"fatsimd.cli.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)

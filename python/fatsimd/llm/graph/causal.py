@@ -1,7 +1,6 @@
 """What a causal decoder adds to a network: attention over a KV cache, and logits for some of the rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from fatsimd import _native
@@ -51,15 +50,13 @@ class CausalGraph(Graph):
         return {"layer": layer, "kv_heads": kv_heads, "head_size": head_size, "format": self.kv_format}
 
 
-@dataclass(frozen=True)
 class CausalNetwork(Network):
     graph: CausalGraph
-    logits: Value
 
-    @property
-    def vocabulary(self) -> int:
-        """The number of logits in a row. Padding may make it larger than the tokenizer's size."""
-        return self.logits.width
+    def __init__(self, graph: CausalGraph, threads: int, logits: Value) -> None:
+        super().__init__(graph, threads)
+        self.logits = logits
+        self.vocabulary = logits.width  # padding may make it larger than the tokenizer's size
 
     def cache(self, sequences: int) -> _native.Cache:
         return _native.Cache(self.graph.kv_format, sequences, self.context, self.graph.kv_layers)

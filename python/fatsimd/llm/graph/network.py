@@ -2,7 +2,6 @@
 
 from array import array
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fatsimd import _native
@@ -25,21 +24,13 @@ class PlanSet(NamedTuple):
         return self.few if 1 < rows <= FEW_ROWS else self.main
 
 
-@dataclass(frozen=True)
 class Network:
     """A model's forward pass over its packed weights."""
 
-    graph: Graph
-    threads: int  # 0 for the default
-
-    @property
-    def context(self) -> int:
-        return self.graph.context
-
-    @property
-    def batch(self) -> int:
-        """The most rows that the plans of a PlanSet take at once."""
-        return min(_MOST_ROWS, self.context)
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self.graph, self.context = graph, graph.context
+        self.threads = threads  # 0 for the default
+        self.batch = min(_MOST_ROWS, graph.context)  # the most rows that the plans of a PlanSet take at once
 
     def plan(self, rows: int, choices: Choices | None = None) -> Plan:
         return make_plan(self.graph.operations, rows, choices)
