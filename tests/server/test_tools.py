@@ -15,6 +15,7 @@ needs.module("starlette")
 from fatsimd.llm.chat.messages import adapt_messages, probe_template  # noqa: E402
 from fatsimd.llm.chat.parsers import ReasoningParser, ToolCallParser  # noqa: E402
 from fatsimd.server.openai.messages import messages_of, tools_of  # noqa: E402
+from fatsimd.server.openai.parameters import Parameters  # noqa: E402
 
 pytestmark = LEGACY_API
 CITY = {"type": "object", "properties": {"city": {"$ref": "#/$defs/city"}}, "required": ["city"]}
@@ -182,7 +183,7 @@ def cuts(text):
 )
 def test_calls_are_read_alike_however_the_text_is_cut(text, content, calls):
     for pieces in cuts(text):
-        reader = ToolCallParser(tools_of({"tools": TOOLS}), is_json=False)
+        reader = ToolCallParser(tools_of(Parameters(tools=TOOLS)), is_json=False)
         shown = "".join(map(reader.push, pieces))
         rest, found = reader.finish()
         assert (shown + rest, found) == (content, calls)

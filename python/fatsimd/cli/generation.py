@@ -22,14 +22,8 @@ _NUMBERS = (
 
 
 def add_options(parser: argparse.ArgumentParser, max_tokens: int | None) -> None:
-    parser.add_argument(
-        "-n",
-        "--max-tokens",
-        metavar="N",
-        type=int,
-        default=max_tokens,
-        help=f"default: {max_tokens or 'until the context is full'}",
-    )
+    default = f"default: {max_tokens or 'until the context is full'}"
+    parser.add_argument("-n", "--max-tokens", metavar="N", type=int, default=max_tokens, help=default)
     parser.add_argument("--system", metavar="TEXT", help="the system message")
     parser.add_argument("--date", metavar="YYYY-MM-DD", help="for the chat template (default: today)")
     group = parser.add_argument_group("sampling")

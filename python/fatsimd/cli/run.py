@@ -30,17 +30,14 @@ def run(arguments: argparse.Namespace, load: Loader = open_engine) -> None:
         raise ArgumentError("--record-prompt puts the prompt in a receipt; add --receipt FILE")
     if arguments.receipt:
         check_writable(arguments.receipt)
-    file = arguments.prompt_file
-    text = (
-        generation.decoded(arguments.prompt)
-        if file is None
-        else generation.read_prompt(file, not arguments.raw)
-    )
+    if arguments.prompt_file is None:
+        text = generation.decoded(arguments.prompt)
+    else:
+        text = generation.read_prompt(arguments.prompt_file, not arguments.raw)
     model = Model(load(arguments))
     messages = [*generation.first_messages(arguments), {"role": "user", "content": text}]
-    stream = model.stream(
-        text if arguments.raw else model.chat_prompt(messages, date=arguments.date), **options
-    )
+    prompt = text if arguments.raw else model.chat_prompt(messages, date=arguments.date)
+    stream = model.stream(prompt, **options)
     for piece in stream:
         print(piece, end="", flush=True)
     print(flush=True)

@@ -22,18 +22,13 @@ def run(arguments: argparse.Namespace) -> int:
     cells = {(kernel["operation"], kernel["isa"]): kernel["status"] for kernel in report["kernels"]}
     operations, sets = (list(dict.fromkeys(column)) for column in zip(*cells, strict=True))
     words = {"passed": "ok", "failed": "FAILED", "skipped": "not run", None: "-"}
-    print(f"{'':<20}" + "".join(f"{isa:<12}" for isa in sets).rstrip())
-    for operation in operations:
-        print(
-            f"{operation:<20}" + "".join(f"{words[cells.get((operation, isa))]:<12}" for isa in sets).rstrip()
-        )
-    print(
-        f"\n{report['passed']} kernels passed, {report['failed']} failed, {report['skipped']} cannot run here"
-    )
+    rows = {operation: [words[cells.get((operation, isa))] for isa in sets] for operation in operations}
+    for name, row in [("", sets), *rows.items()]:
+        print(f"{name:<20}" + "".join(f"{cell:<12}" for cell in row).rstrip())
+    print("\n{passed} kernels passed, {failed} failed, {skipped} cannot run here".format_map(report))
     if report["ok"]:
-        print(
-            f"digest {report['digest']}, the same on every machine for this version, seed and number of cases"
-        )
+        scope = "the same on every machine for this version, seed and number of cases"
+        print(f"digest {report['digest']}, {scope}")
     for kernel in report["kernels"]:
         if kernel["status"] == "failed":
             print(f"fatsimd: {kernel['reason']}", file=sys.stderr)

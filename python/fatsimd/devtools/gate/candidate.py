@@ -1,15 +1,15 @@
 """The build to judge. It runs only in child processes, so that a crash is a verdict like any other."""
 
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from fatsimd._errors import Error
 from fatsimd.devtools.bench.report import Record
@@ -46,26 +46,21 @@ class Candidate:
     model: str | None
     quant: str | None
     scratch: Path  # the children's caches, so that no gate touches the user's
-    _results: dict[str, Any] = field(default_factory=dict)
 
-    @cached_property
+    @functools.cached_property
     def info(self) -> Record:
         return self.command("info")
 
     def command(self, *words: str, under: Sequence[str] = (), **variables: str) -> Record:
         """What `fatsimd WORDS --json` prints. The variable ISA sets FATSIMD_ISA, and so on."""
-        return self._run_json(
-            " ".join([*under, "fatsimd", words[0]]), ["fatsimd", *words, "--json"], under, variables
-        )
+        what = " ".join([*under, "fatsimd", words[0]])
+        return self._run_json(what, ["fatsimd", *words, "--json"], under, variables)
 
+    @functools.cache  # noqa: B019 - a process has one candidate
     def probe(self, task: str = "observe", **variables: str) -> Record:
         """What a function of probe.py returns. Each task runs once for each set of variables."""
-        key = json.dumps([task, variables], sort_keys=True)
-        if key not in self._results:
-            words = ["fatsimd.devtools.gate.probe", task, json.dumps([self.model, self.quant])]
-            self._results[key] = self._run_json("the model", words, (), variables)
-        result: Record = self._results[key]
-        return result
+        words = ["fatsimd.devtools.gate.probe", task, json.dumps([self.model, self.quant])]
+        return self._run_json("the model", words, (), variables)
 
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Without the user's own FATSIMD_ variables."""

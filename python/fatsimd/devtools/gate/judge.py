@@ -31,9 +31,7 @@ class GateConfig:
     waiver: performance.Waiver | None = None
 
 
-def judge(
-    config: GateConfig, announce: Callable[[str, Verdict], None] = lambda gate, verdict: None
-) -> Record:
+def judge(config: GateConfig, announce: Callable[[str, Verdict], None]) -> Record:
     """Every gate runs, whatever the others said, so that one run shows all that is wrong."""
     run: Record = {
         "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),

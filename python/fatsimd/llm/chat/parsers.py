@@ -104,22 +104,6 @@ class ToolCallParser:
         return call.name in self._tools.callable and bool(re.search('"(arguments|parameters)"', self._held))
 
 
-class OutputParser:
-    """Both parsers in turn. `is_json` says that the content follows a JSON Schema."""
-
-    def __init__(self, reasoning: ReasoningParser | None, tools: Tools, is_json: bool) -> None:
-        self._reasoning, self._calls = reasoning, ToolCallParser(tools, is_json) if tools.callable else None
-
-    def push(self, text: str, is_last: bool) -> tuple[str, str, list[ToolCall]]:
-        """Returns the new reasoning, the new content, and at the end the calls."""
-        reasoning, content = self._reasoning.push(text, is_last) if self._reasoning else ("", text)
-        if not self._calls:
-            return reasoning, content, []
-        content = self._calls.push(content)
-        rest, calls = self._calls.finish() if is_last else ("", [])
-        return reasoning, content + rest, calls
-
-
 def _split_partial_marker(text: str, markers: Sequence[str]) -> tuple[str, str]:
     """Splits off an end that may yet become a marker, together with the white space before it."""
     starts = range(max(len(text) - max(map(len, markers)), 0), len(text))

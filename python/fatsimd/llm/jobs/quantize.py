@@ -9,10 +9,10 @@ from pathlib import Path
 
 from fatsimd import _native
 from fatsimd._errors import ArgumentError, FileError
-from fatsimd.core.caches import replacing
 from fatsimd.core.checks import thread_count
 from fatsimd.core.convert import convert, rows_at_once
 from fatsimd.core.machine import formats
+from fatsimd.core.output_files import writing
 from fatsimd.llm.architectures import architecture_of
 from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import Checkpoint, open_checkpoint
@@ -135,16 +135,13 @@ def _matrix_entry(
 
 def _write(out: Path, metadata: dict[str, bytes], entries: Sequence[OutputTensor], alignment: int) -> None:
     needed = sum(map(len, metadata.values())) + sum(entry.nbytes for entry in entries)
-    try:
+    with writing(out) as file:
         disk = shutil.disk_usage(out.resolve().parent)
         if disk.total and needed > disk.free:  # some network file systems report nothing
             raise FileError(
                 f"{out}: needs {needed / 1e6:,.0f} MB, but the disk has {disk.free / 1e6:,.0f} MB free; "
                 "make room or write it elsewhere"
             )
-        with replacing(out.resolve()) as file:
-            write_gguf(file, metadata, entries, alignment)
-            file.flush()
-            os.fsync(file.fileno())  # a full disk may only show here, and a crash must not leave holes
-    except OSError as error:
-        raise FileError(f"{out}: cannot be written: {error.strerror}") from None
+        write_gguf(file, metadata, entries, alignment)
+        file.flush()
+        os.fsync(file.fileno())  # a full disk may only show here, and a crash must not leave holes

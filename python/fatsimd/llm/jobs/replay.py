@@ -1,8 +1,7 @@
 """Runs a receipt's generation again, and says what differs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fatsimd._errors import ArgumentError, FileError, UnsupportedError
 from fatsimd.core.receipt import SCHEMA
@@ -26,15 +25,13 @@ _INPUTS = {
 }
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(NamedTuple):
     what: str
     recorded: Any
     now: Any
 
 
-@dataclass(frozen=True)
-class Replay:
+class Replay(NamedTuple):
     generation: Generation
     inputs: list[Difference]
     output: Difference | None

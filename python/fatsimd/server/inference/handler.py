@@ -213,18 +213,15 @@ class _Handler:
         while output.unfinished:
             await output.get()
         data = await service.in_thread(lambda: request.response(self._keep_receipts(request)))
-        await self._send_headers(
-            request, {"content-type": "application/json", "content-length": str(len(data))}
-        )
+        headers = {"content-type": "application/json", "content-length": str(len(data))}
+        await self._send_headers(request, headers)
         await self._write(data, True)
 
     async def _stream(self, request: ApiRequest, output: OutputQueue) -> None:
         await self._send_headers(request, _STREAM_HEADERS)
         while output.unfinished:
             updates = await output.get()
-            if (
-                not output.unfinished
-            ):  # first, since a client may ask for a receipt as soon as it sees the end
+            if not output.unfinished:  # first, since a client may ask for a receipt once it sees the end
                 receipt = await self._service.in_thread(lambda: self._keep_receipts(request))
             await self._write(request.events(updates), False)
         await self._write(request.last_events(receipt), True)

@@ -39,11 +39,10 @@ class ServedModel:
         self.fingerprint = _warm_up(engine)  # it changes with the files, their quantization and the numerics
         self.capabilities = probe_template(engine.tokenizer.template or "", self._render)
         self.profiler: ProfilingRunner | None = None
-        if config.profile:
-            self.profiler = (
-                ReplanningRunner(engine) if config.replan else ProfilingRunner(engine, sampled=True)
-            )
-            engine.runner = self.profiler
+        if config.replan:
+            engine.runner = self.profiler = ReplanningRunner(engine)
+        elif config.profile:
+            engine.runner = self.profiler = ProfilingRunner(engine, sampled=True)
 
     def new_scheduler(self) -> Scheduler:
         return self.engine.scheduler(self.config.slots, _KEPT_PER_SLOT * self.config.slots, self.kv_bytes)

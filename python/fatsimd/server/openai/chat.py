@@ -3,7 +3,7 @@
 import secrets
 
 from fatsimd.llm.chat.messages import adapt_messages
-from fatsimd.llm.chat.parsers import OutputParser, ReasoningParser, ToolCall
+from fatsimd.llm.chat.parsers import ReasoningParser, ToolCall, ToolCallParser
 from fatsimd.llm.chat.tools import Tools, output_schema
 from fatsimd.llm.generate.openai_options import chat_logprobs
 from fatsimd.llm.generate.prompts import chat_prompt
@@ -12,60 +12,49 @@ from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.server.http.wire import ApiError, Json
 from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.messages import messages_of, tools_of
-from fatsimd.server.openai.parameters import (
-    MOST_ALTERNATIVES,
-    errors_blame,
-    field,
-    integer_field,
-    options_of,
-    parse_body,
-    response_schema,
-)
-from fatsimd.server.openai.request import CompletionRequest, ObjectNames, token_bytes, token_text
+from fatsimd.server.openai.parameters import MOST_TOP_LOGPROBS, errors_blame, parse_body
+from fatsimd.server.openai.request import CompletionRequest, token_bytes, token_text
 
-_OBJECTS = ObjectNames("chatcmpl", "chat.completion", "chat.completion.chunk")
 _PARAMETERS = (
     *("messages", "max_completion_tokens", "logprobs", "top_logprobs"),
     *("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs", "date"),
 )
 
 
-def parse_chat(served: ServedModel, data: bytes) -> CompletionRequest:
-    body = parse_body(data, _PARAMETERS)
-    tools, wants_logprobs = tools_of(body), field(body, "logprobs", bool, False)
-    with errors_blame("top_logprobs"):
-        logprobs = chat_logprobs(wants_logprobs, integer_field(body, "top_logprobs", 0, MOST_ALTERNATIVES))
-    if tools.callable and body.get("regex") is not None:
-        raise ApiError('regex leaves no way to call a tool; drop it, or set tool_choice to "none"', "regex")
-    limit = "max_tokens" if body.get("max_completion_tokens") is None else "max_completion_tokens"
-    options = options_of(
-        body,
-        max_tokens=integer_field(body, limit, 0, 2**63),
-        json_schema=output_schema(tools, response_schema(body), served.capabilities.tool_format),
-        logprobs=logprobs,
-    )
-    messages, variables = adapt_messages(messages_of(body), tools.offered, served.capabilities)
-    variables = field(body, "chat_template_kwargs", dict, {}) | variables
-    prompt = chat_prompt(
-        served.engine.tokenizer, messages, date=field(body, "date", str), variables=variables
-    )
-    return CompletionRequest(
-        served, body, _OBJECTS, [prompt], options, lambda each: _ChoiceWriter(served, each, tools)
-    )
+class ChatRequest(CompletionRequest):
+    id_prefix, objects = "chatcmpl", ("chat.completion", "chat.completion.chunk")
+
+    def __init__(self, served: ServedModel, data: bytes) -> None:
+        body = parse_body(data, _PARAMETERS)
+        tools, wants_logprobs = tools_of(body), body.field("logprobs", bool, False)
+        with errors_blame("top_logprobs"):
+            logprobs = chat_logprobs(wants_logprobs, body.integer("top_logprobs", 0, MOST_TOP_LOGPROBS))
+        if tools.callable and body.get("regex") is not None:
+            message = 'regex leaves no way to call a tool; drop it, or set tool_choice to "none"'
+            raise ApiError(message, "regex")
+        limit = "max_tokens" if body.get("max_completion_tokens") is None else "max_completion_tokens"
+        max_tokens = body.integer(limit, 0, 2**63)
+        schema = output_schema(tools, body.response_schema(), served.capabilities.tool_format)
+        options = body.options(max_tokens=max_tokens, json_schema=schema, logprobs=logprobs)
+        messages, variables = adapt_messages(messages_of(body), tools.offered, served.capabilities)
+        variables = body.field("chat_template_kwargs", dict, {}) | variables
+        prompt = chat_prompt(served.engine.tokenizer, messages, body.field("date", str), variables)
+        super().__init__(served, body, [prompt], options)
+        self.writers = [_ChoiceWriter(served, sequence, tools) for sequence in self.sequences]
 
 
 class _ChoiceWriter:
     def __init__(self, served: ServedModel, sequence: Sequence, tools: Tools) -> None:
         self._tokenizer, self._sequence, options = served.engine.tokenizer, sequence, sequence.options
-        reasoning = None
+        self._reasoning = None
         if served.capabilities.has_reasoning and options.json_schema is None and options.regex is None:
-            reasoning = ReasoningParser(self._tokenizer.detokenize(sequence.prompt.ids[-16:]))
-        self._parser = OutputParser(reasoning, tools, options.json_schema is not None)
+            self._reasoning = ReasoningParser(self._tokenizer.detokenize(sequence.prompt.ids[-16:]))
+        self._calls = ToolCallParser(tools, options.json_schema is not None) if tools.callable else None
         self._has_written = False
 
     def whole(self) -> Json:
         result = self._sequence.result()
-        reasoning, content, calls = self._parser.push(result.text, True)
+        reasoning, content, calls = self._parse(result.text, True)
         message: Json = {"role": "assistant", "content": content or (None if calls else ""), "refusal": None}
         if reasoning:
             message["reasoning_content"] = reasoning
@@ -77,12 +66,21 @@ class _ChoiceWriter:
     def chunks(self, delta: Delta, is_last: bool) -> list[Json]:
         chunks = [] if self._has_written else [_chunk({"role": "assistant", "content": ""})]
         self._has_written = True
-        reasoning, content, calls = self._parser.push(delta.text, is_last)
+        reasoning, content, calls = self._parse(delta.text, is_last)
         texts = {key: text for key, text in (("reasoning_content", reasoning), ("content", content)) if text}
         if texts or delta.logprobs:
             chunks.append(_chunk(texts, self._logprobs(delta.logprobs) if delta.logprobs else None))
         chunks += [_chunk({"tool_calls": [{"index": at, **_call(call)}]}) for at, call in enumerate(calls)]
         return [*chunks, _chunk({}, None, self._finish_reason(calls))] if is_last else chunks
+
+    def _parse(self, text: str, is_last: bool) -> tuple[str, str, list[ToolCall]]:
+        """Returns the new reasoning, the new content, and at the end the calls."""
+        reasoning, content = self._reasoning.push(text, is_last) if self._reasoning else ("", text)
+        if not self._calls:
+            return reasoning, content, []
+        content = self._calls.push(content)
+        rest, calls = self._calls.finish() if is_last else ("", [])
+        return reasoning, content + rest, calls
 
     def _finish_reason(self, calls: list[ToolCall]) -> str | None:
         reason = self._sequence.finish_reason

@@ -9,40 +9,31 @@ from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.server.http.wire import Json, invalid_parameter
 from fatsimd.server.inference.served_model import ServedModel
-from fatsimd.server.openai.parameters import (
-    MOST_ALTERNATIVES,
-    field,
-    integer_field,
-    options_of,
-    parse_body,
-    response_schema,
-)
-from fatsimd.server.openai.request import CompletionRequest, ObjectNames, choice_count, token_text
+from fatsimd.server.openai.parameters import MOST_TOP_LOGPROBS, parse_body
+from fatsimd.server.openai.request import CompletionRequest, choice_count, token_text
 
-_OBJECTS = ObjectNames("cmpl", "text_completion", "text_completion")
 _DEFAULT_MAX_TOKENS = 16
 
 
-def parse_completion(served: ServedModel, data: bytes) -> CompletionRequest:
-    body = parse_body(data, ("prompt", "echo", "logprobs"))
-    tokenizer, echoes = served.engine.tokenizer, field(body, "echo", bool, False)
-    alternatives = (
-        None if body.get("logprobs") is False else integer_field(body, "logprobs", 0, MOST_ALTERNATIVES)
-    )
-    max_tokens = integer_field(body, "max_tokens", 0, 2**63)
-    options = options_of(
-        body,
-        max_tokens=_DEFAULT_MAX_TOKENS if max_tokens is None else max_tokens,
-        json_schema=response_schema(body),
-        logprobs=alternatives,
-        prompt_logprobs=alternatives if echoes else None,
-    )
-    given = _prompt_list(body.get("prompt"))
-    choice_count(served, body, len(given))  # before the work of tokenizing
-    prompts = [text_prompt(tokenizer, each) if isinstance(each, str) else Prompt(each) for each in given]
-    return CompletionRequest(
-        served, body, _OBJECTS, prompts, options, lambda each: _ChoiceWriter(tokenizer, each, echoes)
-    )
+class TextRequest(CompletionRequest):
+    id_prefix, objects = "cmpl", ("text_completion", "text_completion")
+
+    def __init__(self, served: ServedModel, data: bytes) -> None:
+        body = parse_body(data, ("prompt", "echo", "logprobs"))
+        tokenizer, echoes = served.engine.tokenizer, body.field("echo", bool, False)
+        logprobs = None if body.get("logprobs") is False else body.integer("logprobs", 0, MOST_TOP_LOGPROBS)
+        max_tokens = body.integer("max_tokens", 0, 2**63)
+        options = body.options(
+            max_tokens=_DEFAULT_MAX_TOKENS if max_tokens is None else max_tokens,
+            json_schema=body.response_schema(),
+            logprobs=logprobs,
+            prompt_logprobs=logprobs if echoes else None,
+        )
+        given = _prompt_list(body.get("prompt"))
+        choice_count(served, body, len(given))  # before the work of tokenizing
+        prompts = [text_prompt(tokenizer, each) if isinstance(each, str) else Prompt(each) for each in given]
+        super().__init__(served, body, prompts, options)
+        self.writers = [_ChoiceWriter(tokenizer, sequence, echoes) for sequence in self.sequences]
 
 
 def _prompt_list(prompt: Any) -> list[Any]:

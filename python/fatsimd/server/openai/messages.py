@@ -8,7 +8,7 @@ from typing import Any
 from fatsimd.llm.chat.renderer import checked_message
 from fatsimd.llm.chat.tools import Tools
 from fatsimd.server.http.wire import ApiError, Json, invalid_parameter
-from fatsimd.server.openai.parameters import field
+from fatsimd.server.openai.parameters import Parameters
 
 _ROLES = {"developer": "system", "function": "tool"}
 _KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content")
@@ -46,20 +46,18 @@ def _call(call: Any, what: str) -> Json:
             arguments = function.get("arguments") or {}
         case _:
             raise invalid_parameter(what, call, f"calls such as {_CALL}")
-    if isinstance(arguments, str):
-        with contextlib.suppress(
-            ValueError, RecursionError
-        ):  # the model wrote bad JSON, which stays as it is
+    if isinstance(arguments, str):  # if the model wrote bad JSON, that stays as it is
+        with contextlib.suppress(ValueError, RecursionError):
             arguments = json.loads(arguments)
     return {"id": call.get("id", ""), "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def tools_of(body: Json) -> Tools:
-    offered = field(body, "tools", list, [])
+def tools_of(body: Parameters) -> Tools:
+    offered = body.field("tools", list, [])
     schemas = dict(_function(tool, f"tools[{index}]") for index, tool in enumerate(offered))
     if len(schemas) < len(offered):
         raise ApiError("two tools have one name; rename one", "tools")
-    is_single = not field(body, "parallel_tool_calls", bool, True)
+    is_single = not body.field("parallel_tool_calls", bool, True)
     match choice := body.get("tool_choice"):
         case "none":
             return Tools([], {}, False, is_single)
@@ -79,5 +77,5 @@ def _function(tool: Any, what: str) -> tuple[str, Json]:
             if not re.fullmatch(r"[\w.:-]{1,128}", name):
                 wanted = "up to 128 letters, digits, dots and dashes"
                 raise invalid_parameter(f"{what}.function.name", name, wanted)
-            return name, field(function, "parameters", dict, {})
+            return name, Parameters(function).field("parameters", dict, {})
     raise invalid_parameter(what, tool, _TOOL)

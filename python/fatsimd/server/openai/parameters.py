@@ -12,7 +12,7 @@ from fatsimd.llm.generate.openai_options import finite, format_schema, integral,
 from fatsimd.llm.generate.options import Options, checked_options
 from fatsimd.server.http.wire import ApiError, Json, invalid_parameter
 
-MOST_ALTERNATIVES = 20
+MOST_TOP_LOGPROBS = 20
 _MOST_NESTING = 64
 
 # These go to the model under their own names.
@@ -40,7 +40,38 @@ _INSTEAD = {
 }
 
 
-def parse_body(data: bytes, own: Collection[str]) -> Json:
+class Parameters(dict[str, Any]):
+    """A JSON object of a request. Null stands for the default, as everywhere in this API."""
+
+    def field(self, name: str, kind: type, default: Any = None) -> Any:
+        if (value := self.get(name)) is None:
+            return default
+        if not isinstance(value, kind):
+            wanted = {bool: "true or false", dict: "an object", list: "a list", str: "a string"}[kind]
+            raise invalid_parameter(name, value, wanted)
+        return value
+
+    def integer(self, name: str, least: int, most: int) -> int | None:
+        with errors_blame(name):
+            return None if self.get(name) is None else whole(name, self[name], least, most)
+
+    def response_schema(self) -> Json | None:
+        with errors_blame("response_format"):
+            return format_schema(self.get("response_format"))
+
+    def options(self, **decided: Any) -> Options:
+        """`decided` are the options that the endpoint has already read in its own way."""
+        own = {name: self[name] for name in _OPTIONS if self.get(name) is not None}
+        given = {"temperature": 1.0} | normalized_options(own)
+        for name, value in given.items():  # one by one, so that an error names its parameter
+            with errors_blame(name):
+                checked_options({name: value})
+        if "regex" in given and decided.get("json_schema") is not None:
+            raise ApiError("regex cannot be followed together with response_format or a forced call", "regex")
+        return checked_options(given | decided)
+
+
+def parse_body(data: bytes, own: Collection[str]) -> Parameters:
     """`own` names the parameters that only this endpoint has."""
     too_deep = ApiError(f"the body nests more than {_MOST_NESTING} deep; flatten it")
     try:
@@ -64,17 +95,7 @@ def parse_body(data: bytes, own: Collection[str]) -> Json:
             advice = f"use {_INSTEAD[name]}" if name in _INSTEAD else "leave it out"
             message = f"the parameter {name!r:.60} is not supported here, and could change the answer"
             raise ApiError(f"{message}; {advice}", name[:60], "unsupported_parameter")
-    return body
-
-
-def field(holder: Json, name: str, kind: type, default: Any = None) -> Any:
-    """Null stands for the default, as everywhere in this API."""
-    if (value := holder.get(name)) is None:
-        return default
-    if not isinstance(value, kind):
-        wanted = {bool: "true or false", dict: "an object", list: "a list", str: "a string"}[kind]
-        raise invalid_parameter(name, value, wanted)
-    return value
+    return Parameters(body)
 
 
 @contextlib.contextmanager
@@ -84,25 +105,3 @@ def errors_blame(name: str) -> Iterator[None]:
         yield
     except ArgumentError as error:
         raise ApiError(str(error), name) from None
-
-
-def integer_field(body: Json, name: str, least: int, most: int) -> int | None:
-    with errors_blame(name):
-        return None if body.get(name) is None else whole(name, body[name], least, most)
-
-
-def response_schema(body: Json) -> Json | None:
-    with errors_blame("response_format"):
-        return format_schema(body.get("response_format"))
-
-
-def options_of(body: Json, **decided: Any) -> Options:
-    """`decided` are the options that the endpoint has already read in its own way."""
-    own = {name: body[name] for name in _OPTIONS if body.get(name) is not None}
-    given = {"temperature": 1.0} | normalized_options(own)
-    for name, value in given.items():  # one by one, so that an error names its parameter
-        with errors_blame(name):
-            checked_options({name: value})
-    if "regex" in given and decided.get("json_schema") is not None:
-        raise ApiError("regex cannot be followed together with response_format or a forced call", "regex")
-    return checked_options(given | decided)

@@ -2,18 +2,17 @@
 
 import secrets
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompts import Prompt
-from fatsimd.llm.generate.sequence import Delta, Sequence
+from fatsimd.llm.generate.sequence import Delta
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 from fatsimd.server.http.wire import ApiError, Json, encoded, event
 from fatsimd.server.inference.engine_thread import Update
 from fatsimd.server.inference.served_model import ServedModel
-from fatsimd.server.openai.parameters import field, integer_field
+from fatsimd.server.openai.parameters import Parameters
 
 _MOST_SEQUENCES = 128  # of one request
 
@@ -26,43 +25,30 @@ class ChoiceWriter(Protocol):
     def whole(self) -> Json: ...
 
 
-class ObjectNames(NamedTuple):
-    """How an endpoint's responses identify themselves."""
+class CompletionRequest:
+    """The base of both endpoints' ApiRequest. Its sequences are ordered by prompt, and then by choice."""
 
     id_prefix: str
-    whole: str
-    chunk: str
+    objects: tuple[str, str]  # the field "object" of a whole response, and that of a chunk
+    writers: list[ChoiceWriter]  # one for each sequence
 
-
-class CompletionRequest:
-    """The ApiRequest of both endpoints. Its sequences are ordered by prompt, and then by choice."""
-
-    def __init__(
-        self,
-        served: ServedModel,
-        body: Json,
-        names: ObjectNames,
-        prompts: list[Prompt],
-        options: Options,
-        new_writer: Callable[[Sequence], ChoiceWriter],
-    ) -> None:
-        name = field(body, "model", str, served.name)
+    def __init__(self, served: ServedModel, body: Parameters, prompts: list[Prompt], options: Options):
+        name = body.field("model", str, served.name)
         if served.config.name:
             served.check_name(name)
-        self.streams = field(body, "stream", bool, False)
-        self._wants_receipt = field(body, "receipt", bool, False)
-        self._streams_usage = field(field(body, "stream_options", dict, {}), "include_usage", bool, False)
+        self.streams = body.field("stream", bool, False)
+        self._wants_receipt = body.field("receipt", bool, False)
+        stream_options = Parameters(body.field("stream_options", dict, {}))
+        self._streams_usage = stream_options.field("include_usage", bool, False)
         if body.get("speculate") is None:
             options = replace(options, speculate=served.config.speculate)
-        choices = [
-            replace(options, choice=index) for index in range(choice_count(served, body, len(prompts)))
-        ]
+        count = choice_count(served, body, len(prompts))
+        choices = [replace(options, choice=index) for index in range(count)]
         self.sequences = [served.sequence(prompt, choice) for prompt in prompts for choice in choices]
-        self._writers = list(map(new_writer, self.sequences))
-        self.id = f"{names.id_prefix}-{secrets.token_hex(12)}"
+        self.id = f"{self.id_prefix}-{secrets.token_hex(12)}"
         self._head: Json = {  # what the response, or each of its chunks, begins with
             "id": self.id,
-            "object": names.chunk if self.streams else names.whole,
+            "object": self.objects[1 if self.streams else 0],
             "created": int(time.time()),
             "model": served.name,
             "system_fingerprint": served.fingerprint,
@@ -70,14 +56,14 @@ class CompletionRequest:
         }
 
     def response(self, receipt: Json) -> bytes:
-        choices = [{"index": index, **writer.whole()} for index, writer in enumerate(self._writers)]
+        choices = [{"index": index, **writer.whole()} for index, writer in enumerate(self.writers)]
         return encoded(self._head | {"choices": choices} | self._tail(receipt))
 
     def events(self, updates: list[Update]) -> bytes:
         return b"".join(
             event(self._head | {"choices": [{"index": choice, **chunk}]})
             for choice, delta, is_last in updates
-            for chunk in self._writers[choice].chunks(delta, is_last)
+            for chunk in self.writers[choice].chunks(delta, is_last)
         )
 
     def last_events(self, receipt: Json) -> bytes:
@@ -102,10 +88,10 @@ class CompletionRequest:
         }
 
 
-def choice_count(served: ServedModel, body: Json, prompts: int) -> int:
+def choice_count(served: ServedModel, body: Parameters, prompts: int) -> int:
     """The parameter `n`, checked against what the server can hold."""
     most = min(_MOST_SEQUENCES, served.config.slots + served.config.queue)
-    choices = integer_field(body, "n", 1, most) or 1
+    choices = body.integer("n", 1, most) or 1
     if prompts * choices > most:
         message = f"the request asks for {prompts * choices} answers, and the most is {most}; split it"
         raise ApiError(message, "prompt")

@@ -8,8 +8,8 @@ from starlette.routing import Route
 
 from fatsimd.server.http.wire import json_response
 from fatsimd.server.inference.handler import Service
-from fatsimd.server.openai.chat import parse_chat
-from fatsimd.server.openai.completions import parse_completion
+from fatsimd.server.openai.chat import ChatRequest
+from fatsimd.server.openai.completions import TextRequest
 
 
 def openai_routes(service: Service) -> list[Route]:
@@ -25,8 +25,8 @@ def openai_routes(service: Service) -> list[Route]:
         return json_response(card)
 
     return [
-        service.route("/v1/chat/completions", parse_chat),
-        service.route("/v1/completions", parse_completion),
+        service.route("/v1/chat/completions", ChatRequest),
+        service.route("/v1/completions", TextRequest),
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", model),
     ]

@@ -36,13 +36,6 @@ class Progress:
             self.first_failure = self.first_failure or f"on line {self.done} of the output: {error}"
 
 
-def with_date(job: JobConfig, output: Journal, receipts: Journal | None) -> JobConfig:
-    """Sets the date to that of the records so far, or else to today."""
-    records = chain(output.records(), receipts.records() if receipts else ())
-    dates = (record["date"] for record, _ in records if "date" in record)
-    return replace(job, date=next(dates, str(datetime.date.today())))
-
-
 def resume(job: JobConfig, requests: Input, output: Journal, receipts: Journal | None) -> Progress:
     """Checks the records against the requests, and cuts off what an interrupted run left half done."""
     progress, size, receipts_size = Progress(), 0, 0
@@ -114,8 +107,10 @@ def run_job(
     with contextlib.ExitStack() as stack:
         output = stack.enter_context(open_journal(output_path))
         receipts = stack.enter_context(open_journal(receipts_path)) if receipts_path else None
-        if is_dated and not date:
-            job = with_date(job, output, receipts)
+        if is_dated and not date:  # that of the records so far, or else today
+            records = chain(output.records(), receipts.records() if receipts else ())
+            dates = (record["date"] for record, _ in records if "date" in record)
+            job = replace(job, date=next(dates, str(datetime.date.today())))
         progress = resume(job, requests, output, receipts)
         report(progress.done)
         rest, count = islice(requests, progress.done, None), requests.count - progress.done

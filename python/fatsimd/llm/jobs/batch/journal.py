@@ -51,14 +51,14 @@ class Journal:
 
     def append(self, line: bytes) -> None:
         """Without buffering, so that a full disk fails here, and not again when the file is closed."""
-        with self._writing():
+        with _writing(self.path):
             while line:
                 line = line[os.write(self._file.fileno(), line) :]
         if time.monotonic() > self._synced + _SYNC_SECONDS:
             self.sync()
 
     def sync(self) -> None:
-        with self._writing():
+        with _writing(self.path):
             os.fsync(self._file.fileno())
         self._synced = time.monotonic()
 
@@ -67,22 +67,19 @@ class Journal:
         start = self._file.readline(len(_ANY_HEAD))
         return start + self._file.readline() if start == _ANY_HEAD else start
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise FileError(
-                f"{self.path}: cannot be written: {error.strerror}; the same command resumes the job"
-            ) from None
+
+@contextlib.contextmanager
+def _writing(path: Path, advice: str = "; the same command resumes the job") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"{path}: cannot be written: {error.strerror}{advice}") from None
 
 
 @contextlib.contextmanager
 def open_journal(path: Path) -> Iterator[Journal]:
-    try:
+    with _writing(path, advice=""):
         file = path.open("a+b")
-    except OSError as error:
-        raise FileError(f"{path}: cannot be written: {error.strerror}") from None
     with file:
         try:
             _lock(file)

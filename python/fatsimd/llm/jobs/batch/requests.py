@@ -96,7 +96,8 @@ def _flattened(entry: Any) -> dict[str, Any]:
             raise ArgumentError(f"the url is {url!r:.40}; only completions and chat completions are answered")
         for key, value in body.items():
             if value is not None and key not in _KNOWN and key not in _IGNORED:
-                raise ArgumentError(f"the body's {key!r:.40} is not a setting; {_advice(key)}")
+                advice = f"write {meant}" if (meant := _intended_setting(key)) else "leave it out"
+                raise ArgumentError(f"the body's {key!r:.40} is not a setting; {advice}")
         pairs = [pair for pair in pairs if pair[0] not in ("body", "url", "method")] + list(body.items())
     given: dict[str, Any] = {}
     for key, value in pairs:
@@ -104,10 +105,6 @@ def _flattened(entry: Any) -> dict[str, Any]:
         if value is not None and given.setdefault(name, value) is not value and given[name] != value:
             raise ArgumentError(f"{key!r:.40} gives a second value for {name}; keep one")
     return given
-
-
-def _advice(key: str) -> str:
-    return f"write {meant}" if (meant := _intended_setting(key)) else "leave it out"
 
 
 @functools.lru_cache(1024)
