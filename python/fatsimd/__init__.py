@@ -37,19 +37,14 @@ __all__ = [
 
 # Imported at first use: `import fatsimd` must be quick, and must work where NumPy does not.
 _HOMES = {
+    **dict.fromkeys(("Matrix", "from_blocks", "matmul", "quantize"), "arrays"),
+    **dict.fromkeys(("Model", "load"), "llm.model"),
+    **dict.fromkeys(("audit_log", "webhook"), "core.events.receivers"),
     "Generation": "llm.generate.results",
-    "Matrix": "arrays",
-    "Model": "llm.model",
     "Profile": "tuning.profiles.profile",
-    "audit_log": "core.events.receivers",
-    "from_blocks": "arrays",
     "isa": "core.machine",
-    "load": "llm.model",
     "load_tokenizer": "llm.tokenizer.load",
-    "matmul": "arrays",
-    "quantize": "arrays",
     "subscribe": "core.events",
-    "webhook": "core.events.receivers",
 }
 # A pickle names a class by its module. These are the modules of a release that have moved since, each with
 # the names that pickles take from it, and where those are now.

@@ -13,9 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("receipt", metavar="RECEIPT", help="a JSON file, or - for standard input")
     parser.add_argument("-m", "--model", help="where the model is, if not where the receipt says")
     parser.add_argument("--threads", metavar="N", type=int, help="default: the physical performance cores")
-    group = parser.add_argument_group(
-        "if the receipt does not hold the prompt"
-    ).add_mutually_exclusive_group()
+    section = parser.add_argument_group("if the receipt does not hold the prompt")
+    group = section.add_mutually_exclusive_group()
     group.add_argument("--prompt", metavar="TEXT")
     group.add_argument("--prompt-file", metavar="FILE", help="a text")
     group.add_argument(

@@ -2,13 +2,9 @@ import argparse
 import os
 import sys
 from dataclasses import fields
-from typing import TYPE_CHECKING
 
 from fatsimd.cli.common import add_model_options, open_engine
-from fatsimd.server.http.config import MEBIBYTE, ServerConfig
-
-if TYPE_CHECKING:
-    from fatsimd.server.inference.served_model import ServedModel
+from fatsimd.server.http.config import ServerConfig
 
 _ADDRESS = (
     ("host", "HOST", str, "0.0.0.0 is every network (default: %(default)s)"),
@@ -56,10 +52,4 @@ def run(arguments: argparse.Namespace) -> None:
 
     from fatsimd.server.app import serve
 
-    serve(config, lambda: open_engine(arguments), _announce)
-
-
-def _announce(served: "ServedModel", url: str) -> None:
-    limits = f"{served.config.slots} slots, a context of {served.context} tokens"
-    memory = f"at most {served.kv_bytes / MEBIBYTE:.4g} MiB of KV cache"
-    print(f"serving {served.name} at {url} ({limits}, {memory})", file=sys.stderr, flush=True)
+    serve(config, lambda: open_engine(arguments), lambda line: print(line, file=sys.stderr, flush=True))

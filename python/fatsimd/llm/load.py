@@ -62,7 +62,7 @@ def load_engine(
     )
     checked = first_use.check(_sites(graph, weights))  # first: a stored tuning may name a wrong kernel
     tuned = look_up(graph.operations, network.batch, thread_limit)
-    tuning = tuned.tuning if tuned.receipt["status"] == "hit" else checked.tuning(graph.operations)
+    tuning = tuned.over(checked.tuning(graph.operations))
     engine = Engine(checkpoint, network, identity, tuning)
     unpacked = weights.unpacked()
     spare = require_memory(checkpoint.name, sum(stack.matrix.nbytes for stack in unpacked))

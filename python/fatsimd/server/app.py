@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from fatsimd._errors import UnsupportedError
 from fatsimd.llm.generate.engine import Engine
-from fatsimd.server.http.config import ServerConfig
+from fatsimd.server.http.config import MEBIBYTE, ServerConfig
 
 try:
     import uvicorn
@@ -25,9 +25,7 @@ except ModuleNotFoundError as error:
     raise UnsupportedError(f"{_need}; install it with: pip install 'fatsimd[server]'") from None
 
 
-def serve(
-    config: ServerConfig, load: Callable[[], Engine], announce: Callable[[ServedModel, str], None]
-) -> None:
+def serve(config: ServerConfig, load: Callable[[], Engine], announce: Callable[[str], None]) -> None:
     """Until SIGTERM or Ctrl-C. The port is bound first, so that a busy one is known before a download."""
     with listen(config) as listener:
         served = ServedModel(load(), config)
@@ -39,7 +37,9 @@ def serve(
         server = http_server(application(routes), config, listener)
         # uvicorn raises the signal again once it has drained. This handler keeps that from killing us.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        announce(served, url_of(listener))
+        limits = f"{config.slots} slots, a context of {served.context} tokens"
+        memory = f"at most {served.kv_bytes / MEBIBYTE:.4g} MiB of KV cache"
+        announce(f"serving {served.name} at {url_of(listener)} ({limits}, {memory})")
         try:
             asyncio.run(_run(server, listener, service))
         finally:

@@ -35,17 +35,12 @@ def correctness(candidate: Candidate, baseline: Record | None) -> str:
             all(baseline[name] == usual[name] for name in DIGESTS if name in baseline),
             "the model's logits are not the baseline's, but the numerics version has not been raised",
         )
-        if predates_scheduler(baseline):
+        if "scheduler_digest" not in baseline:
             notes.append("the baseline is an older one, which holds only the logits of the first 14 tokens")
     return (
         f"{verified['passed']} kernels give the reference's bits; the model's logits are {usual['digest']} "
         f"on {', '.join(sets)} and on {', '.join(map(str, threads))} threads; {'; '.join(notes)}"
     )
-
-
-def predates_scheduler(baseline: Record) -> bool:
-    """Whether it was recorded when the gate and the benchmark ran bare forward passes."""
-    return "scheduler_digest" not in baseline
 
 
 def instructions(candidate: Candidate) -> str:

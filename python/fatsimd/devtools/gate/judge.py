@@ -33,12 +33,8 @@ class GateConfig:
 
 def judge(config: GateConfig, announce: Callable[[str, Verdict], None]) -> Record:
     """Every gate runs, whatever the others said, so that one run shows all that is wrong."""
-    run: Record = {
-        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
-        "commit": None,
-        "gates": {},
-        "flags": [],
-    }
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    run: Record = {"time": now, "commit": None, "gates": {}, "flags": []}
     with _candidate(config) as candidate:
         checks: dict[str, Callable[[], str | Verdict]] = {
             "correctness": lambda: behaviour.correctness(candidate, _baseline_if_any(candidate, config)),
@@ -65,7 +61,7 @@ def record_baseline(config: GateConfig) -> Record:
     """The build must first pass the correctness gate. Any waiver was for the old baseline, and is removed."""
     with _candidate(config) as candidate:
         behaviour.correctness(candidate, None)
-        key, threads = _case(candidate, config)
+        key, threads = performance.find_case(candidate, config.threads)
         baseline = {
             "key": key,
             "date": state.today().isoformat(),
@@ -102,21 +98,15 @@ def _verdict(check: Callable[[], str | Verdict]) -> Verdict:
     return outcome if isinstance(outcome, Verdict) else Verdict("passed", outcome)
 
 
-def _case(candidate: Candidate, config: GateConfig) -> tuple[str, int]:
-    """The key of the baseline, and the number of threads to measure on."""
-    threads = config.threads or int(candidate.info["threads"])
-    return performance.case_key(candidate, threads), threads
-
-
 def _baseline_if_any(candidate: Candidate, config: GateConfig) -> Record | None:
     """A missing model must not keep a wrong kernel from being found."""
     with contextlib.suppress(Unjudged):
-        return performance.read_baseline(config.folder, _case(candidate, config)[0])
+        return performance.read_baseline(config.folder, performance.find_case(candidate, config.threads)[0])
     return None
 
 
 def _performance(candidate: Candidate, config: GateConfig, run: Record) -> Verdict:
-    key, threads = _case(candidate, config)
+    key, threads = performance.find_case(candidate, config.threads)
     if not (baseline := performance.read_baseline(config.folder, key)):
         raise Unjudged(
             "there is no sound baseline for this machine, model and thread count; install a build that you "
@@ -129,7 +119,7 @@ def _performance(candidate: Candidate, config: GateConfig, run: Record) -> Verdi
     references = {"the baseline": baseline["speeds"], "in the run before": earlier[-1] if earlier else None}
     run.update(key=key, speeds=speeds, flags=performance.drops(speeds, references))
     verdict = performance.compare(speeds, baseline["speeds"], config.threshold / 100)
-    if behaviour.predates_scheduler(baseline):
+    if "scheduler_digest" not in baseline:  # it is older than the benchmark of the scheduler
         note = "the baseline timed bare forward passes, and this build also its scheduler and sampling"
         verdict = Verdict(verdict.status, f"{verdict.detail} ({note})")
     return performance.with_waiver(verdict, config.folder, key)

@@ -31,13 +31,15 @@ class Waiver(NamedTuple):
     until: datetime.date  # its last day
 
 
-def case_key(candidate: Candidate, threads: int) -> str:
-    """The instruction set is left out, so that a build which has lost one is judged, and found slower."""
+def find_case(candidate: Candidate, threads: int | None) -> tuple[str, int]:
+    """The key of the baseline, and the number of threads to measure on."""
+    # The instruction set is left out, so that a build which has lost one is judged, and found slower.
+    threads = threads or int(candidate.info["threads"])
     cpu, model = candidate.info["cpu"], candidate.probe()["model"]
     if not model[0]:
         raise Unjudged("the model's files changed while they were read")
     facts = [cpu["architecture"], cpu["name"]["value"], cpu["allowed_cpus"], threads, model, _WORK]
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16], threads
 
 
 def measure_speeds(candidate: Candidate, threads: int, repetitions: int) -> Speeds:

@@ -95,12 +95,6 @@ def _top(row: Row, count: int) -> list[int]:
     return [int(id) for id in ids[np.argsort(-logits[ids], kind="stable")[:count]]]
 
 
-def has_penalties(options: Options) -> bool:
-    """A logit bias counts as one."""
-    penalizes = options.repetition_penalty != 1 or options.presence_penalty or options.frequency_penalty
-    return bool(penalizes or options.logit_bias)
-
-
 def apply_penalties(row: Row, options: Options, in_prompt: Iterable[int], counts: Mapping[int, int]) -> None:
     """Changes the row in place. `counts` says how often each token occurs in the output so far."""
     if (penalty := options.repetition_penalty) != 1:

@@ -32,11 +32,8 @@ def score(engine: Engine, prompt: Text | Prompt, continuations: Iterable[Text]) 
         if not isinstance(text, str):
             return start + engine.checked_ids(text)
         # Tokenizing both together may change even the first token, and that one has no probability.
-        if isinstance(prompt, str) and common_length(
-            start, ids := engine.tokenizer.prompt_ids(prompt + text)
-        ):
-            return ids
-        return start + engine.tokenizer.tokenize(text)
+        together = engine.tokenizer.prompt_ids(prompt + text) if isinstance(prompt, str) else []
+        return together if common_length(start, together) else start + engine.tokenizer.tokenize(text)
 
     def sequences() -> Iterator[Sequence]:
         for index, ids in enumerate(map(joined, continuations)):

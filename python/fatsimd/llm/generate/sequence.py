@@ -15,7 +15,7 @@ from fatsimd.llm.generate.options import Options
 from fatsimd.llm.generate.prompt_lookup import PromptLookup
 from fatsimd.llm.generate.prompts import Prompt
 from fatsimd.llm.generate.results import Generation, output_digest
-from fatsimd.llm.generate.sampler import LogProbability, Row, Sampler, apply_penalties, has_penalties
+from fatsimd.llm.generate.sampler import LogProbability, Row, Sampler, apply_penalties
 from fatsimd.llm.generate.usage import Usage
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
 
@@ -57,7 +57,8 @@ class Sequence:
             from fatsimd.llm.generate.constraints import Constraint
 
             self._constraint = Constraint(options, tokenizer)
-        self._has_penalties, self._logits = has_penalties(options), array("f")
+        penalties = options.repetition_penalty != 1, options.presence_penalty, options.frequency_penalty
+        self._has_penalties, self._logits = any(penalties) or bool(options.logit_bias), array("f")
         self._in_prompt, self._counts = set(self.ids if self._has_penalties else ()), Counter[int]()
         self._finish_if_complete()
 

@@ -21,7 +21,7 @@ class Perplexity:
 
 
 def perplexity(
-    model: Model, text: str, window: int = 512, progress: Callable[[int, int], None] | None = None
+    model: Model, text: str, window: int = 512, progress: Callable[[int, int], None] = lambda *_: None
 ) -> Perplexity:
     """Cuts the text into whole windows, runs each from an empty context, and scores its second half.
 
@@ -38,8 +38,7 @@ def perplexity(
     for index in range(len(ids) // window):
         tokens, first = bos + ids[index * window + len(bos) : (index + 1) * window], window // 2 + 1
         losses += (-logprob for logprob in model.score(tokens[:first], [tokens[first:]])[0].logprobs)
-        if progress:
-            progress(index + 1, len(ids) // window)
+        progress(index + 1, len(ids) // window)
     mean = math.fsum(losses) / len(losses)
     squares = math.fsum((loss - mean) * (loss - mean) for loss in losses)
     value = _native.exp(mean)

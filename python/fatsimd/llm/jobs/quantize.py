@@ -3,7 +3,6 @@
 import os
 import shutil
 import warnings
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -67,7 +66,10 @@ def quantize_model(
         done += count
         progress(done, total)
 
-    entries = [_vector_entry(name, values) for name, values in vectors.items()]
+    entries = [
+        OutputTensor(name, "f32", (len(values),), len(values) * values.itemsize, [values.tobytes()])
+        for name, values in vectors.items()
+    ]
     entries += [_matrix_entry(part, orders.get(part.name, (0,)), thread_limit, advance) for part in parts]
     # A GGUF file's tensors keep their order. A folder has none of these names, so its stay in order of use.
     places = {name: place for place, name in enumerate(checkpoint.tensors)}
@@ -104,10 +106,6 @@ def _folder_metadata(
     settings |= vocabulary_metadata(vocabulary, rows)
     notes += vocabulary_notes(vocabulary) + architecture.gguf_notes()
     return {key: encode_value(value) for key, value in settings.items()}
-
-
-def _vector_entry(name: str, values: "array[float]") -> OutputTensor:
-    return OutputTensor(name, "f32", (len(values),), len(values) * values.itemsize, [values.tobytes()])
 
 
 def _matrix_entry(

@@ -53,29 +53,25 @@ class OutputQueue:
         self._arrived.set()
 
 
-class EngineThread:
+class EngineThread(threading.Thread):
     """Steps a scheduler. Other threads send it commands, which it carries out between two batches."""
 
     def __init__(self, new_scheduler: Callable[[], Scheduler]) -> None:
+        super().__init__(name="fatsimd engine", daemon=True)
         self.scheduler = new_scheduler()  # other threads only read its sizes
         self._new_scheduler = new_scheduler
         self._commands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()  # None stops it
         self._outputs: dict[Sequence, tuple[OutputQueue, int]] = {}  # with the choice, for each open sequence
         self._outbox: list[tuple[OutputQueue, Update]] = []
         self._due = 0.0  # when the outbox is next delivered
-        self._thread = threading.Thread(target=self._run, name="fatsimd engine", daemon=True)
-
-    @property
-    def is_alive(self) -> bool:
-        return self._thread.is_alive()
 
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._thread.start()
+        super().start()
 
     def stop(self) -> None:
         self._commands.put(None)
-        self._thread.join()
+        self.join()
 
     def submit(self, output: OutputQueue) -> None:
         self._commands.put(lambda: self._add(output))
@@ -100,11 +96,11 @@ class EngineThread:
 
         self._commands.put(command)
         while not wait([done], 1).done:
-            if not self.is_alive:
+            if not self.is_alive():
                 raise StoppedError("the model's thread has ended; restart the server")
         done.result()
 
-    def _run(self) -> None:
+    def run(self) -> None:
         while True:
             try:
                 while not self._outputs or not self._commands.empty():

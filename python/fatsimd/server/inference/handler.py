@@ -104,7 +104,7 @@ class Service:
             raise ApiError(message, code="receipt_not_found", status=404)
 
         async def health(request: Request) -> Response:
-            if not self.thread.is_alive:
+            if not self.thread.is_alive():
                 raise ApiError("the model's thread has ended; restart the server", status=503)
             return json_response({"status": "ok"})
 

@@ -31,7 +31,9 @@ _WARM_UP_TEXTS = 4  # a tokenizer builds its whole table only after its first fe
 class ServedModel:
     def __init__(self, engine: Engine, config: ServerConfig) -> None:
         self.engine, self.config = engine, config
-        self.kv_bytes = int(config.kv_memory * MEBIBYTE) if config.kv_memory else _default_kv_bytes()
+        free = available_memory()
+        default_kv_bytes = _FALLBACK_KV_BYTES if free is None else min(free // 2, _MOST_DEFAULT_KV_BYTES)
+        self.kv_bytes = int(config.kv_memory * MEBIBYTE) if config.kv_memory else default_kv_bytes
         self.context = _context_within(engine, self.kv_bytes)
         default_body_bytes = MEBIBYTE + _BODY_BYTES_PER_TOKEN * self.context
         self.body_bytes = int(config.max_body * MEBIBYTE) if config.max_body else default_body_bytes
@@ -76,11 +78,6 @@ class ServedModel:
     def _render(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
         tokenizer = self.engine.tokenizer
         return tokenizer.detokenize(chat_prompt(tokenizer, messages, variables=variables).ids)
-
-
-def _default_kv_bytes() -> int:
-    available = available_memory()
-    return _FALLBACK_KV_BYTES if available is None else min(available // 2, _MOST_DEFAULT_KV_BYTES)
 
 
 def _context_within(engine: Engine, kv_bytes: int) -> int:

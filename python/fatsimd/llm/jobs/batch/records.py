@@ -69,7 +69,7 @@ def answer_output(request: Request, job: JobConfig, generation: Generation, prom
 
 def error_output(request: Request, job: JobConfig, error: Error, engine: Engine) -> Output:
     # The model's path is left out, since it differs from machine to machine.
-    message = str(error).removeprefix(f"{engine.tokenizer._vocabulary.name}: ")
+    message = str(error).removeprefix(f"{engine.checkpoint.name}: ")
     return Output(_line(request, job, {"error": message}, {}), None, message)
 
 
