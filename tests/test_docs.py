@@ -231,3 +231,10 @@ def test_a_stale_name_would_fail():
         "model.absent_method()",
         "fs_select",
     ]
+
+
+def test_the_pages_that_the_source_cites_exist():
+    folders = [needs.ROOT / name for name in ("libsimd", "python", "tools")]
+    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".c", ".h", ".py")]
+    cited = {page for path in files for page in re.findall(r"docs/[\w/-]+\.md", path.read_text("utf-8"))}
+    assert cited and not [page for page in cited if not (needs.ROOT / page).exists()]

@@ -1,4 +1,7 @@
-"""Checks that the library in each wheel can run wherever the wheel's tag says. See docs/building.md."""
+"""Checks that the library in each wheel can run wherever the wheel's tag says.
+
+See docs/internals/wheels.md.
+"""
 
 import argparse
 import re

@@ -1,6 +1,6 @@
 """Builds the wheels of every platform on one Linux machine, with zig as the compiler, and audits them.
 
-Needs: pip install -r tools/wheels/requirements.txt, and llvm-mc. See docs/building.md.
+Needs: pip install -r tools/wheels/requirements.txt, and llvm-mc. See docs/internals/wheels.md.
 """
 
 import argparse

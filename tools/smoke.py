@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Runs built wheels on emulated CPUs and other systems, from x86-64 Linux. See docs/platforms.md."""
+"""Runs built wheels on emulated CPUs and other systems, from x86-64 Linux.
+
+See docs/internals/wheels.md.
+"""
 
 import argparse
 import os

@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Runs many audio streams at once, and fails if memory grows or a bit changes. See docs/dsp-benchmarks.md."""
+"""Runs many audio streams at once, and fails if memory grows or a bit changes.
+
+See docs/internals/testing.md.
+"""
 
 import argparse
 import hashlib

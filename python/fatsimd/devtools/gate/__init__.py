@@ -1,1 +1,1 @@
-"""The release gate. `judge.py` lists the gates; docs/gate.md says what each one asks."""
+"""The release gate. `judge.py` lists the gates; docs/internals/gate.md explains each."""

@@ -1,4 +1,4 @@
-"""The one dataflow IR. A node is a signal of float32 lanes; docs/dsp-compiler.md defines each op."""
+"""The one dataflow IR. A node is a signal of float32 lanes; docs/reference/dsp-graphs.md defines each op."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

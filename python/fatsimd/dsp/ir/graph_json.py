@@ -1,4 +1,4 @@
-"""Traced graphs to and from JSON. docs/dsp-tools.md describes the format."""
+"""Traced graphs to and from JSON. docs/reference/dsp-graphs.md describes the format."""
 
 import json
 import math
