@@ -70,7 +70,7 @@ static fatsimd_status parse_mode(const fatsimd_product_spec *spec, size_t result
                             : !narrow || operand->element != FS_ELEMENT_float64,
                    "%s is %s, which a result of %s cannot take", i ? "b" : "a",
                    i ? spec->b.type : spec->a.type, spec->out_type);
-        operand->has_rest = integers && fs_element_bytes(operand->element) == sizeof(int64_t);
+        operand->has_remainder = integers && fs_element_bytes(operand->element) == sizeof(int64_t);
     }
     return FATSIMD_OK;
 }

@@ -31,9 +31,9 @@ struct fs_ozaki_operand {
     size_t lines, terms;                              /* of the real product */
     enum fs_element element;
     enum fs_ozaki_form form;
-    bool complex;    /* if not, y is 0 */
-    bool has_rest;   /* it holds 64-bit integers that must not be rounded */
-    double *factors; /* by which each term of every line is multiplied, or NULL: see balance.c */
+    bool complex;       /* if not, y is 0 */
+    bool has_remainder; /* it holds 64-bit integers that must not be rounded */
+    double *factors;    /* by which each term of every line is multiplied, or NULL: see balance.c */
 };
 
 size_t fs_element_bytes(enum fs_element element);

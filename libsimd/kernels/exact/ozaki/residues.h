@@ -12,7 +12,7 @@ struct stage {
 };
 
 /* The parts of a word lie `run` values apart. */
-INLINE void split_values(struct stage *stage, size_t words, size_t run, int parts, bool has_rest) {
+INLINE void split_values(struct stage *stage, size_t words, size_t run, int parts, bool has_remainder) {
     for (size_t word = 0; word < words; word += DOUBLES) {
         const size_t lane = word % FS_OZAKI_PANEL, from = (word & -run) * (size_t)parts + (word & (run - 1));
         const vd first = vd_load(stage->scales[0] + lane), second = vd_load(stage->scales[1] + lane);
@@ -22,7 +22,7 @@ INLINE void split_values(struct stage *stage, size_t words, size_t run, int part
             const vd x = (vd)((vl)vd_load(stage->values + at) & finite) * first * second;
             const vd high = vd_nearest(x * 0x1p-50), low = vd_nearest(x - high * 0x1p50);
             vd_store(stage->high + to, high);
-            vd_store(stage->low + to, has_rest ? low + vd_load(stage->rest + at) : low);
+            vd_store(stage->low + to, has_remainder ? low + vd_load(stage->rest + at) : low);
         }
     }
 }
@@ -77,14 +77,14 @@ INLINE bool take_scales(struct stage *stage, const struct fs_ozaki_side *side, s
 /* One row of A, or one panel of B. */
 INLINE void lines_to_residues(const struct fs_ozaki *z, const struct fs_ozaki_side *side,
                               struct fs_range lines, int parts, size_t offset, struct stage *stage) {
-    const bool wide = take_scales(stage, side, lines), has_rest = wide && side->operand.has_rest;
+    const bool wide = take_scales(stage, side, lines), has_remainder = wide && side->operand.has_remainder;
     const size_t step = FS_OZAKI_STAGE / (size_t)parts / lines.count;
     for (size_t word = 0; word < z->words; word += step) {
         const size_t count = fs_min(step, z->words - word), words = count * lines.count;
         fs_ozaki_gather(&side->operand, lines,
                         (struct fs_range){z->term + word * (size_t)parts, count * (size_t)parts}, FS_BY_TERM,
-                        stage->values, has_rest ? stage->rest : NULL);
-        split_values(stage, words, 16 * lines.count, parts, has_rest);
+                        stage->values, has_remainder ? stage->rest : NULL);
+        split_values(stage, words, 16 * lines.count, parts, has_remainder);
         for (size_t i = 0; i < z->moduli.count; i++) {
             uint8_t *to = (uint8_t *)fs_row(side->residues, i) + offset + 4 * word * lines.count;
             if (wide)

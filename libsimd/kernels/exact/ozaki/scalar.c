@@ -88,7 +88,7 @@ static uint8_t *word_at(const struct fs_ozaki *z, const struct fs_ozaki_side *si
 static void line_to_residues(const struct fs_ozaki *z, const struct fs_ozaki_side *side, size_t line,
                              size_t parts, double *values) {
     const size_t at = side->block.first + line;
-    double *rest = side->operand.has_rest ? values + FS_OZAKI_STAGE : NULL;
+    double *rest = side->operand.has_remainder ? values + FS_OZAKI_STAGE : NULL;
     fs_ozaki_gather(&side->operand, (struct fs_range){at, 1}, (struct fs_range){z->term, z->words * parts},
                     FS_BY_LINE, values, rest);
     for (size_t term = 0; term < z->words * parts; term++) {
