@@ -3,12 +3,14 @@
 import contextlib
 import random
 import sys
+from concurrent.futures import Future
 
 import numpy as np
 import pytest
 
 import fatsimd
 import ggufs
+import needs
 import random_models
 from fatsimd.llm.generate import prefix_cache
 from fatsimd.llm.generate.options import checked_options
@@ -167,6 +169,103 @@ def test_a_long_prompt_does_not_hold_up_the_others(model):
     assert list(scheduler.running) == [writing]
     with pytest.raises(fatsimd.Error, match="stopped before its end"):
         reading.result()
+
+
+@pytest.fixture(scope="module")
+def long_model(tmp_path_factory):
+    return fatsimd.load(ggufs.write_llama(tmp_path_factory.mktemp("long") / "long.gguf", context=8192))
+
+
+def batches_until(scheduler, condition):
+    for count in range(1000):
+        if condition():
+            return count
+        scheduler.step()
+    raise AssertionError("it never came to pass")
+
+
+@pytest.mark.parametrize("length", [2, 256])
+@pytest.mark.parametrize(
+    ("long_prompts", "decodes", "options"),
+    [(1, False, {}), (6, True, {}), (1, False, {"prompt_logprobs": 0}), (6, True, {"prompt_logprobs": 0})],
+)
+def test_a_short_request_starts_within_four_batches(long_model, length, long_prompts, decodes, options):
+    scheduler = long_model._engine.scheduler(8)
+    if decodes:
+        scheduler.add(start(long_model, [1], ignore_eos=True))
+    for seed in range(long_prompts):
+        scheduler.add(start(long_model, text_of(seed, 4000), **options))
+    scheduler.step()
+    scheduler.add(short := start(long_model, text_of(9, length), max_tokens=1, logprobs=1))
+    assert batches_until(scheduler, lambda: short.generated) <= (1 if length == 2 else 4)
+    assert short.result() == long_model.generate(short.prompt.ids, 1, logprobs=1)
+
+
+def test_a_prompt_alone_has_full_batches_and_none_starves(long_model):
+    scheduler, long = long_model._engine.scheduler(4), start(long_model, text_of(0, 4000), max_tokens=1)
+    scheduler.add(long)
+    scheduler.step()
+    assert long.usage.prefill.tokens == 512
+    for seed in range(1, 99):  # shorter prompts keep coming
+        scheduler.add(start(long_model, text_of(seed, 500), max_tokens=1))
+    while not long.is_finished:
+        before = long.usage.prefill.tokens
+        scheduler.step()
+        assert long.usage.prefill.tokens >= min(before + 64, 4000)
+    assert scheduler.waiting and long.result() == long_model.generate(long.prompt.ids, 1)
+
+
+class HeldPool:
+    """An executor that keeps every `period`th job until `release`."""
+
+    def __init__(self, period):
+        self.period, self.jobs, self.held = period, 0, []
+
+    def submit(self, work):
+        future = Future()
+        if self.jobs % self.period:
+            future.set_result(work())
+        else:
+            self.held.append((future, work))
+        self.jobs += 1
+        return future
+
+    def release(self):
+        while self.held:
+            future, work = self.held.pop()
+            future.set_result(work())
+
+
+@pytest.mark.parametrize("period", [1, 3])
+@pytest.mark.parametrize("scored", [None, 0])
+def test_a_sequence_that_waits_for_its_mask_holds_up_no_other(model, period, scored):
+    needs.module("llguidance")
+    options = {"regex": "[xy](ab ){3}[a-f]{4}", "prompt_logprobs": scored, "temperature": 1, "seed": 1}
+    scheduler, forced = model._engine.scheduler(2), start(model, text_of(1, 9), **options)
+    scheduler.mask_pool = pool = HeldPool(period)
+    scheduler.add(forced)
+    assert scheduler.step() == [forced] and scheduler.step() == [] and not forced.generated
+    scheduler.add(other := start(model, [1], max_tokens=200, ignore_eos=True))
+    while not forced.is_finished:
+        assert other in scheduler.step() and other in scheduler.step()
+        pool.release()
+    assert forced.result() == model.generate(text_of(1, 9), **options, **PLAIN)
+
+
+@pytest.mark.parametrize("tail", ["", "\x04"])  # the real model's tokenizer drops this byte
+def test_a_long_forced_text_is_tokenized_a_window_at_a_time(real_model, monkeypatch, tail):
+    needs.module("llguidance")
+    phrase, lengths, tokenize = "unaffable tokenizers ", [], real_model.tokenizer.tokenize
+    expected = real_model.generate("Hi", 12, regex=f"({phrase}){{20}}{tail}").tokens
+    assert (expected == tokenize(phrase * 20)[:12]) == (not tail)
+
+    def counted(text):
+        lengths.append(len(text))
+        return tokenize(text)
+
+    monkeypatch.setattr(real_model.tokenizer, "tokenize", counted)
+    assert real_model.generate("Hi", 12, regex=f"({phrase}){{5000}}{tail}").tokens == expected
+    assert max(lengths) <= 2048 and sum(lengths) < len(phrase) * 5000 * 3
 
 
 def test_a_receipt_counts_only_the_batches_of_its_own_time(model):

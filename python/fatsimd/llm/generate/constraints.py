@@ -1,7 +1,9 @@
 """Constrains an output to a JSON Schema or a regular expression, through llguidance."""
 
+import functools
 import threading
 import weakref
+from concurrent.futures import Executor, Future, wait
 from typing import Any
 
 from fatsimd._errors import ArgumentError, UnsupportedError
@@ -21,6 +23,9 @@ except ImportError as error:
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _TRIES: weakref.WeakKeyDictionary[Tokenizer, llguidance.LLTokenizer] = weakref.WeakKeyDictionary()
 _BUILDING = threading.Lock()
+_WINDOW = 2048  # characters of a forced text that are tokenized at once, at least
+_WINDOWS_KEPT = 1024
+_MASK_SECONDS = 0.01  # that a batch waits for a mask; nearly all take a fraction of that
 
 
 class _Vocabulary:
@@ -35,12 +40,28 @@ class _Vocabulary:
         self.special_token_ids = sorted(special)
         self._ids = {token: id for id, token in enumerate(self.tokens) if id not in special}
         self._longest, self._tokenizer = max(map(len, self._ids)), weakref.proxy(tokenizer)
+        self._window = max(_WINDOW, 16 * self._longest)
+        self._keeps_bytes = functools.lru_cache(_WINDOWS_KEPT)(lambda text: bool(self._usual_ids(text)))
 
     def __call__(self, data: bytes) -> list[int]:
-        """Tokenizes text that the grammar forces: as usual if that keeps its bytes, and else greedily."""
-        ids: list[int] = self._tokenizer.tokenize(data.decode(errors="replace"))
-        if b"".join(self.tokens[id] for id in ids) == data:
+        """Tokenizes text that the grammar forces: as usual if that keeps its bytes, and else greedily.
+
+        llguidance passes all the rest of the text for each token, and uses only the first ids. So only the
+        first window gets ids. The others are only checked, and are cut from the end, so that they recur.
+        """
+        text, size = data.decode(), self._window
+        ends = range(len(text), size, -size // 2)  # they overlap, since a normalizer may join neighbours
+        ids = self._usual_ids(text[:size])
+        if ids and all(self._keeps_bytes(text[end - size : end]) for end in ends):
             return ids
+        return self._greedy_ids(text[:size].encode())
+
+    def _usual_ids(self, text: str) -> list[int]:
+        """None at all, if they would not spell the text."""
+        ids: list[int] = self._tokenizer.tokenize(text)
+        return ids if b"".join(self.tokens[id] for id in ids) == text.encode() else []
+
+    def _greedy_ids(self, data: bytes) -> list[int]:
         ids = []
         while data:
             ends = range(min(len(data), self._longest), 0, -1)
@@ -73,15 +94,23 @@ class Constraint:
         self._matcher = llguidance.LLMatcher(_trie(tokenizer), grammar, log_level=0, limits=limits)
         self._size, self._stop_ids = tokenizer.size, [] if options.ignore_eos else list(tokenizer.stop_ids)
         self._check()
+        self.is_complete = self._matcher.is_stopped()  # no token can follow
+        self._next_mask: Future[bytes] | None = None
 
-    @property
-    def is_complete(self) -> bool:
-        """Whether no token can follow."""
-        return self._matcher.is_stopped()
+    def has_mask(self, pool: Executor) -> bool:
+        """Has the pool compute the next mask. Until this is true, no other method may be called.
+
+        A mask can take seconds: llguidance walks to the end of a forced text when it meets its start.
+        """
+        if not self._next_mask:
+            self._next_mask = pool.submit(self._matcher.compute_logit_bias)
+            wait([self._next_mask], _MASK_SECONDS)
+        return self._next_mask.done()
 
     def mask(self, row: Row) -> None:
         """Sets the logits of the tokens that may not come next to minus infinity."""
-        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
+        bias = self._next_mask.result() if self._next_mask else self._matcher.compute_logit_bias()
+        allowed = np.frombuffer(bias, np.uint8)
         self._check()
         logits = np.frombuffer(row, np.float32)
         forbidden, known = np.ones(len(logits), bool), min(len(logits), self._size)
@@ -98,6 +127,7 @@ class Constraint:
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
         self._check()
+        self.is_complete, self._next_mask = self._matcher.is_stopped(), None
 
     def _check(self) -> None:
         if self._matcher.is_error():

@@ -4,11 +4,12 @@ Nothing here can change an output. A row's logits have the same bits whatever el
 however its prefix got into the cache. So sequences are freely mixed, preempted, resumed and drafted for.
 """
 
+import time
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from fatsimd._errors import Error, OutOfMemoryError
 from fatsimd.core.receipt import Elapsed
@@ -19,10 +20,15 @@ from fatsimd.llm.generate.sequence import Sequence
 from fatsimd.llm.graph.causal import CausalNetwork, CausalWorkspace
 from fatsimd.llm.graph.reports import Snapshot, snapshot
 
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
 _MOST_PREFILL_LOGITS = 64  # rows of logits for prompts in one batch, which bounds their memory
 _PREFILL_BESIDE_DECODE = 128  # the most rows of prompts in a batch that decoding sequences must wait for
 _MOST_ROWS_WITH_DRAFTS = 8  # in a fuller batch, a row costs too much to be spent on a draft token
 _PREFIX_WORTH_WAITING = 32  # a sequence waits if a running one is about to cache this many more of its tokens
+_MOST_SHARING = _MOST_PREFILL_LOGITS // 2  # prompts that are sure of rows in a batch, and of a row of logits
+_IDLE_SECONDS = 0.002  # between two steps, while all running sequences wait for their masks
 
 
 class _Chunk(NamedTuple):
@@ -48,6 +54,8 @@ class Scheduler:
         self.waiting: deque[Sequence] = deque()
         self.running: dict[Sequence, int] = {}  # with their seq_ids in the KV cache, oldest first
         self.timed = False  # whether receipts have each kernel's time
+        # With a pool, constraints compute their masks there, and a sequence sits out until it has its own.
+        self.mask_pool: Executor | None = None
         self._workspace = CausalWorkspace(network, runner.plans.main, network.cache(slots + kept))
         self._workspace.cache.limit(memory)
         self._prefixes = PrefixCache(self._workspace.cache, slots + kept)
@@ -92,6 +100,8 @@ class Scheduler:
         chunks = self._schedule(finished)
         if chunks:
             self._execute(chunks)
+        elif self.running:
+            time.sleep(_IDLE_SECONDS)
         first_row, valid_rows = 0, []
         for chunk in chunks:
             valid_rows.append(self._advance(chunk, first_row))
@@ -187,23 +197,43 @@ class Scheduler:
         longest_draft = min(_MOST_ROWS_WITH_DRAFTS, rows) // (len(self.running) or 1) - 1
         for sequence, seq_id in self.running.items():
             if not sequence.generated or len(cached[seq_id]) + 1 < len(sequence.ids):
-                prefilling.append((sequence, seq_id))
-            elif rows:
+                prefilling.append(sequence)
+            elif rows and self._can_sample(sequence):
                 draft = sequence.draft(longest_draft)
                 tokens = sequence.ids[-1:] + draft
                 chunks.append(_Chunk(sequence, seq_id, tokens, len(draft), len(tokens), False))
                 rows -= len(tokens)
-        if chunks:
-            rows = min(rows, _PREFILL_BESIDE_DECODE)
-        logit_rows = _MOST_PREFILL_LOGITS
-        for sequence, seq_id in prefilling:
-            start = len(cached[seq_id])
-            end = min(sequence.prefill_end, start + rows, sequence.next_position + logit_rows)
-            if end > start:
-                needed = max(end - sequence.next_position, 0)
-                chunks.append(_Chunk(sequence, seq_id, sequence.ids[start:end], 0, needed, True))
-                rows, logit_rows = rows - (end - start), logit_rows - needed
+        if prefilling:
+            chunks += self._prefill_chunks(prefilling, min(rows, _PREFILL_BESIDE_DECODE) if chunks else rows)
         return chunks
+
+    def _prefill_chunks(self, prompts: list[Sequence], rows: int) -> list[_Chunk]:
+        """Half of the rows are shared equally, so that no prompt starves. The rest go to the prompts that are
+        nearest to their end, so that a short one does not wait for long ones. Rows of logits go likewise.
+        """
+        starts = {each: len(self._prefixes.tokens[self.running[each]]) for each in prompts}
+        goals = {each: each.prefill_end if self._can_sample(each) else len(each.ids) - 1 for each in prompts}
+        ends, logit_rows = dict(starts), _MOST_PREFILL_LOGITS
+        oldest = prompts[:_MOST_SHARING]
+        share, logit_share = max(rows // (2 * len(oldest)), 1), _MOST_SHARING // len(oldest)
+        offers = [(each, share, logit_share) for each in oldest]
+        nearest = sorted(prompts, key=lambda each: goals[each] - starts[each])
+        offers += [(each, rows, logit_rows) for each in nearest]
+        for sequence, most_rows, most_logits in offers:
+            start = ends[sequence]
+            first_logit = max(start, sequence.next_position)
+            end = min(start + min(most_rows, rows), first_logit + min(most_logits, logit_rows))
+            ends[sequence] = end = min(end, goals[sequence])
+            rows, logit_rows = rows - (end - start), logit_rows - max(end - first_logit, 0)
+        chunks = []
+        for sequence, end in ends.items():
+            if tokens := sequence.ids[starts[sequence] : end]:
+                needed = max(end - sequence.next_position, 0)
+                chunks.append(_Chunk(sequence, self.running[sequence], tokens, 0, needed, True))
+        return chunks
+
+    def _can_sample(self, sequence: Sequence) -> bool:
+        return not (self.mask_pool and sequence.constraint) or sequence.constraint.has_mask(self.mask_pool)
 
     def _execute(self, chunks: list[_Chunk]) -> None:
         tokens: list[int] = []
@@ -237,6 +267,8 @@ class Scheduler:
                 valid += 1
                 token = sequence.advance(row, self._sampler)
                 if valid == len(chunk.tokens) or token != chunk.tokens[valid] or sequence.is_finished:
+                    break
+                if chunk.drafted and not self._can_sample(sequence):
                     break
         except Error as error:
             sequence.error = error

@@ -52,11 +52,11 @@ class Sequence:
         self._texts_streamed = self._tokens_streamed = 0
         self._stop_ids = frozenset() if options.ignore_eos else tokenizer.stop_ids
         self._lookup = PromptLookup(self.ids) if options.speculate else None
-        self._constraint = None
+        self.constraint = None
         if options.json_schema is not None or options.regex is not None:
             from fatsimd.llm.generate.constraints import Constraint
 
-            self._constraint = Constraint(options, tokenizer)
+            self.constraint = Constraint(options, tokenizer)
         penalties = options.repetition_penalty != 1, options.presence_penalty, options.frequency_penalty
         self._has_penalties, self._logits = any(penalties) or bool(options.logit_bias), array("f")
         self._in_prompt, self._counts = set(self.ids if self._has_penalties else ()), Counter[int]()
@@ -85,7 +85,7 @@ class Sequence:
         most = min(most, self._limit - self.generated - 1)
         if not self._lookup or most <= 0:
             return []
-        forced = self._constraint.forced()[:most] if self._constraint else []
+        forced = self.constraint.forced()[:most] if self.constraint else []
         return forced or self._lookup.draft(most)
 
     def advance(self, row: Row, sampler: Sampler) -> int:
@@ -108,8 +108,8 @@ class Sequence:
             self._logprobs.append(logprob)
         if self._has_penalties:
             self._counts[token] += 1
-        if self._constraint:
-            self._constraint.accept(token)
+        if self.constraint:
+            self.constraint.accept(token)
         self._texts.append(self._detokenizer.push(token))
         if self._detokenizer.stopped:
             self._finish("stop")
@@ -145,20 +145,20 @@ class Sequence:
 
     def _processed(self, row: Row) -> Row:
         """The logits after penalties and the constraint. That is a copy: log-probabilities need the row."""
-        if not self._has_penalties and not self._constraint:
+        if not self._has_penalties and not self.constraint:
             return row
         self._logits = self._logits or array("f", bytes(row))
         memoryview(self._logits)[:] = row
         if self._has_penalties:
             apply_penalties(self._logits, self.options, self._in_prompt, self._counts)
-        if self._constraint:
-            self._constraint.mask(self._logits)
+        if self.constraint:
+            self.constraint.mask(self._logits)
         return self._logits
 
     def _finish_if_complete(self) -> None:
         if self.next_position + 1 < len(self.ids):  # the prompt is still being scored
             return
-        if self._constraint and self._constraint.is_complete:
+        if self.constraint and self.constraint.is_complete:
             self._finish("stop")
         elif self.generated == self._limit:
             self._finish("length")
