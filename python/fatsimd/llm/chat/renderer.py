@@ -30,7 +30,8 @@ def check_text(text: object, what: str) -> str:
     if not isinstance(text, str):
         raise ArgumentError(f"{what} is of type {type(text).__name__}; give a str")
     try:
-        text.encode()
+        if not text.isascii():  # which a str knows without a look at its characters
+            text.encode()
     except UnicodeEncodeError as error:
         raise ArgumentError(
             f"{what} is not valid Unicode: character {error.start} is a lone surrogate; check its encoding"
@@ -106,23 +107,31 @@ class ChatRenderer:
             ]
             return run(given)
 
-        seen: set[str] = set()
+        texts: list[str] = []
 
         def note(text: str) -> str:
-            seen.update(text)
+            texts.append(text)
             return text
 
         direct = run_with(note)
+        seen = set[str]().union(*texts)  # only now, since the template has refused a huge text
         edges = seen & self._edges
         if not edges:
             return direct
         unused = (mask for mask in count(_FIRST_MASK) if chr(mask) not in seen and chr(mask) not in source)
-        masks = {ord(edge): next(unused) for edge in sorted(edges)}
-        masked = run_with(lambda text: text.translate(masks))
+        masks = {edge: chr(next(unused)) for edge in sorted(edges)}
+        masked = run_with(lambda text: _replaced(text, masks))
         if _ids(direct) == _ids(masked):
             return direct
         unmask = {mask: edge for edge, mask in masks.items()}
-        return [each.translate(unmask) if isinstance(each, str) else each for each in masked]
+        return [_replaced(each, unmask) if isinstance(each, str) else each for each in masked]
+
+
+def _replaced(text: str, replacements: Mapping[str, str]) -> str:
+    """For a few characters, this is many times as fast as `str.translate`."""
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
 
 
 def _ids(fragments: Fragments) -> list[int]:

@@ -159,6 +159,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator == "%":
             _check_growth("format", left, [right])
+        elif operator == "+" and isinstance(left, str) and isinstance(right, str):
+            check_size(len(left) + len(right))
         elif operator == "*":
             for times, value in ((left, right), (right, left)):
                 if isinstance(times, int) and isinstance(value, str | list | tuple):

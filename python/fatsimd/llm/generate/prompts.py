@@ -2,12 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from fatsimd._errors import ArgumentError
+from fatsimd.llm.chat.renderer import Fragments
 from fatsimd.llm.tokenizer.tokenizer import Tokenizer
+
+LONG_TEXT = 1 << 16  # characters; a longer prompt is counted before it is tokenized
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,36 @@ class Prompt:
         return {**described, "ids": self.ids, **self.given} if in_full else described
 
 
+class LongPrompt(Prompt):
+    """One that is only tokenized when its ids are read, so that it can be refused for less."""
+
+    def __init__(
+        self, blank: Prompt, tokenizer: Tokenizer, fragments: Fragments, tokenize: Callable[[], list[int]]
+    ) -> None:
+        """`blank` has all its fields but the ids."""
+        vars(self).update({name: value for name, value in vars(blank).items() if name != "ids"})
+        self._tokenizer, self._fragments, self._tokenize = tokenizer, fragments, tokenize
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prompt, (self.ids, self.kind, self.given, self.template, self.date)
+
+    @cached_property
+    def ids(self) -> list[int]:
+        return self._tokenize()
+
+    def least_tokens(self, most: int) -> int:
+        """A lower bound on its length, in time and memory that are bounded by `most`."""
+        return len(self.ids) if "ids" in vars(self) else self._tokenizer.least_tokens(self._fragments, most)
+
+
 def digest_of(value: Any) -> str:
     """The SHA-256 of compact ASCII JSON."""
     return "sha256:" + hashlib.sha256(json.dumps(value, separators=(",", ":")).encode()).hexdigest()
 
 
 def text_prompt(tokenizer: Tokenizer, text: str) -> Prompt:
-    return Prompt(tokenizer.prompt_ids(text), "text", {"text": text})
+    blank = Prompt([], "text", {"text": text})
+    return _with_ids(blank, tokenizer, [text], lambda: tokenizer.prompt_ids(text))
 
 
 def chat_prompt(
@@ -51,6 +78,15 @@ def chat_prompt(
     if taken := variables.keys() & {"self", "messages", "date"}:
         raise ArgumentError(f"the template's variables may not have the name {min(taken)!r}")
     date = datetime.date.today() if date is None else date
-    ids = tokenizer.chat_ids(messages, date=date, **variables)
+    fragments = tokenizer.render_chat(messages, date, variables)
     given = copy.deepcopy({"messages": [dict(message) for message in messages], "variables": dict(variables)})
-    return Prompt(ids, "chat", given, tokenizer.template, str(date))
+    blank = Prompt([], "chat", given, tokenizer.template, str(date))
+    return _with_ids(blank, tokenizer, fragments, lambda: tokenizer.rendered_ids(fragments))
+
+
+def _with_ids(
+    blank: Prompt, tokenizer: Tokenizer, fragments: Fragments, tokenize: Callable[[], list[int]]
+) -> Prompt:
+    if sum(len(each) for each in fragments if isinstance(each, str)) > LONG_TEXT:
+        return LongPrompt(blank, tokenizer, fragments, tokenize)
+    return replace(blank, ids=tokenize())

@@ -18,6 +18,7 @@ class TokenMatcher:
     first two characters of any token, and a dictionary look-up for each token length does the rest."""
 
     def __init__(self, tokens: Mapping[str, AddedToken]) -> None:
+        self.absorbs_space = any(token.lstrip or token.rstrip for token in tokens.values())
         self._tokens = tokens
         self._lengths = sorted({len(text) for text in tokens}, reverse=True)
         starts = sorted({re.escape(text[:2]) for text in tokens})

@@ -41,7 +41,7 @@ class Pipeline:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         added, unknown = vocabulary.added.items(), vocabulary.options.get("unk_token")
-        self._matcher = TokenMatcher({text: token for text, token in added if not token.control})
+        self.matcher = TokenMatcher({text: token for text, token in added if not token.control})
         self._controls = {token.id for text, token in added if token.control and text != unknown}
         self._texts_seen = count()
         self._whole_model: WordToIds | None = None
@@ -65,7 +65,7 @@ class Pipeline:
     def _words(self, fragments: Iterable[str | int]) -> Iterator[str | int]:
         at_start = True
         for fragment in fragments:
-            for piece in self._matcher.split(fragment) if isinstance(fragment, str) else [fragment]:
+            for piece in self.matcher.split(fragment) if isinstance(fragment, str) else [fragment]:
                 if isinstance(piece, int):
                     yield piece
                 else:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from fatsimd._errors import ArgumentError
-from fatsimd.llm.chat.renderer import ChatRenderer, check_text
+from fatsimd.llm.chat.renderer import ChatRenderer, Fragments, check_text
 from fatsimd.llm.tokenizer.added_tokens import TokenMatcher
 from fatsimd.llm.tokenizer.pipeline import Pipeline
 from fatsimd.llm.tokenizer.vocabulary import Vocabulary
@@ -99,13 +99,27 @@ class Tokenizer:
         Only the template can write a control token: text in a message that looks like one stays text.
         `date` is the day for a template that writes one, by default today.
         """
-        ids = self._pipeline.encode(self._chat.render(messages, date, variables))
+        return self.rendered_ids(self.render_chat(messages, date, variables))
+
+    def render_chat(self, messages: object, date: object, variables: Mapping[str, Any]) -> Fragments:
+        """The first half of `chat_ids`: the template's texts, and the ids of its control tokens."""
+        return self._chat.render(messages, date, variables)
+
+    def rendered_ids(self, fragments: Fragments) -> list[int]:
+        """The second half of `chat_ids`."""
+        ids = self._pipeline.encode(fragments)
         # Some templates write BOS and some do not. The prompt gets at most one.
         while ids[:2] == [self.bos, self.bos]:
             del ids[0]
         if self.add_bos and self.bos is not None and ids[:1] != [self.bos]:
             ids.insert(0, self.bos)
         return ids
+
+    def least_tokens(self, fragments: Fragments, most: int) -> int:
+        """A lower bound on the length of a prompt of these texts and ids. Counting stops beyond `most`."""
+        from fatsimd.llm.tokenizer.counting import least_tokens
+
+        return least_tokens(self._pipeline, fragments, self.bos, most)
 
     @cached_property
     def _chat(self) -> ChatRenderer:

@@ -2,6 +2,7 @@
 
 import contextlib
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from fatsimd.core.machine import available_memory
 from fatsimd.llm.chat.messages import probe_template
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.options import Options
-from fatsimd.llm.generate.prompts import Prompt, chat_prompt, digest_of
+from fatsimd.llm.generate.prompts import LongPrompt, Prompt, chat_prompt, digest_of
 from fatsimd.llm.generate.scheduler import Scheduler
 from fatsimd.llm.generate.sequence import Sequence
 from fatsimd.llm.tuning.candidates import ReplanningRunner
@@ -40,6 +41,7 @@ class ServedModel:
         self.name = config.name or _name_of(engine)
         self.fingerprint = _warm_up(engine)  # it changes with the files, their quantization and the numerics
         self.capabilities = probe_template(engine.tokenizer.template or "", self._render)
+        self._mask_pool = ThreadPoolExecutor(2 * config.slots, "fatsimd mask")  # one may outlive its request
         self.profiler: ProfilingRunner | None = None
         if config.replan:
             engine.runner = self.profiler = ReplanningRunner(engine)
@@ -47,21 +49,21 @@ class ServedModel:
             engine.runner = self.profiler = ProfilingRunner(engine, sampled=True)
 
     def new_scheduler(self) -> Scheduler:
-        return self.engine.scheduler(self.config.slots, _KEPT_PER_SLOT * self.config.slots, self.kv_bytes)
+        slots = self.config.slots
+        scheduler = self.engine.scheduler(slots, _KEPT_PER_SLOT * slots, self.kv_bytes)
+        scheduler.mask_pool = self._mask_pool
+        return scheduler
 
     def sequence(self, prompt: Prompt, options: Options) -> Sequence:
         """The server's context may be shorter than the model's. That limit goes into the option max_tokens,
         so that the receipt has it and can be replayed."""
+        if isinstance(prompt, LongPrompt) and (least := prompt.least_tokens(self.context)) > self.context:
+            raise self._too_long(prompt, f"at least {least}")
         room, max_tokens = self.context - len(prompt.ids), options.max_tokens
         # A request for tokens must get at least one. Otherwise an evaluation harness would mistake the last
         # log-probability of the echoed prompt for that of the answer.
         if room < 0 or (room == 0 and max_tokens != 0):
-            raise ApiError(
-                f"this model's maximum context length is {self.context} tokens, "
-                f"but the prompt has {len(prompt.ids)}, which leaves none for an answer; shorten it",
-                "messages" if prompt.kind == "chat" else "prompt",
-                "context_length_exceeded",
-            )
+            raise self._too_long(prompt, len(prompt.ids))
         limit = room if max_tokens is None else min(max_tokens, room)
         return self.engine.sequence(prompt, replace(options, max_tokens=limit))
 
@@ -74,6 +76,14 @@ class ServedModel:
         replanner = self.profiler.replanner if isinstance(self.profiler, ReplanningRunner) else None
         plans = replanner.plan if replanner else self.engine.plans
         return describe_plan(self.engine.network, plans) | {"replanning": replanner and replanner.receipt()}
+
+    def _too_long(self, prompt: Prompt, tokens: int | str) -> ApiError:
+        return ApiError(
+            f"this model's maximum context length is {self.context} tokens, "
+            f"but the prompt has {tokens}, which leaves none for an answer; shorten it",
+            "messages" if prompt.kind == "chat" else "prompt",
+            "context_length_exceeded",
+        )
 
     def _render(self, messages: list[dict[str, Any]], variables: dict[str, Any]) -> str:
         tokenizer = self.engine.tokenizer
