@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 import signal
 import socket
 import sys
@@ -18,7 +19,7 @@ import needs
 from servers import HI, LEGACY_API, serving, until
 
 pytestmark = LEGACY_API
-TEXT, KEY = "/v1/completions", "sesame"
+TEXT, CHAT, KEY = "/v1/completions", "/v1/chat/completions", "sesame"
 CONTEXT = 1 << 17  # a prompt or an answer of this length takes minutes
 ENDLESS = {"prompt": "a", "max_tokens": CONTEXT, "ignore_eos": True, "speculate": False}
 SHORT = {"prompt": "b", "max_tokens": 3}
@@ -39,6 +40,11 @@ def server(long_gguf):
 
 def wait_for(server, **gauges):
     until(lambda: all(server.metric(f"answers_{name}") == value for name, value in gauges.items()))
+
+
+def is_closed(server):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", server.port))
 
 
 def test_the_key(server):
@@ -120,6 +126,13 @@ def test_a_client_that_leaves_in_its_prompt_frees_the_slot_within_a_chunk(server
     assert 0 < usage.prompt_tokens_details.cached_tokens <= seen_leaving + 512
 
 
+def test_megabytes_of_text_are_refused_by_their_start(server):
+    text = "12,345," * 700_000
+    for path, body in (TEXT, {"prompt": text}), (CHAT, {"messages": [HI[0] | {"content": text}]}):
+        error = server.refusal(400, path, body)
+        assert error["code"] == "context_length_exceeded" and "has at least 13" in error["message"]
+
+
 def test_a_client_that_leaves_in_its_body(server):
     with contextlib.closing(server.send(TEXT, b"{", {"Content-Length": "100"})):
         wait_for(server, open=1)
@@ -182,12 +195,7 @@ def test_sigterm_drains(long_gguf):
         wait_for(server, running=1)
         queued = server.chat(HI, {"ignore_eos": True}, max_tokens=50, stream=True)
         server.process.send_signal(signal.SIGTERM)
-
-        def is_closed():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", server.port))
-
-        until(is_closed)
+        until(lambda: is_closed(server))
         blocking.close()
         assert list(queued)[-1].choices[0].finish_reason == "length"
         assert server.process.wait(60) == 0
@@ -201,6 +209,60 @@ def test_draining_has_an_end(long_gguf):
         response = open.getresponse()
         assert (response.status, json.load(response)["error"]["code"]) == (503, "shutting_down")
         assert server.process.wait(60) == 0
+
+
+@posix
+@pytest.mark.parametrize(("drain", "signals"), [(0.1, ["SIGTERM"]), (0.1, ["SIGINT"]), (99, ["SIGINT"] * 2)])
+def test_a_stream_that_outlasts_the_drain_ends_with_an_event(long_gguf, drain, signals):
+    with serving(long_gguf, "--drain", drain) as server:
+        with contextlib.closing(server.send(TEXT, ENDLESS | {"stream": True})) as open:
+            response = open.getresponse()
+            for name in signals:
+                server.process.send_signal(getattr(signal, name))
+                until(lambda: is_closed(server))
+            last = response.read().split(b"data: ")[-1]
+        assert json.loads(last)["error"]["code"] == "shutting_down"
+        server.process.wait(60)
+
+
+# uvicorn prefers httptools wherever that can be imported.
+WITH_HTTPTOOLS = """
+import importlib.util, sys, unittest.mock
+if not importlib.util.find_spec("httptools"):
+    sys.modules["httptools"] = unittest.mock.Mock(**{"HttpRequestParser.side_effect": AssertionError})
+from fatsimd.cli import main
+sys.exit(main())
+"""
+
+
+def test_an_upgrade_header_is_ignored(tiny_gguf):
+    upgrade = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    with serving(tiny_gguf, command=(sys.executable, "-c", WITH_HTTPTOOLS)) as server:
+        with contextlib.closing(server.connect()) as connection:
+            for _ in range(2):
+                response = server.send(TEXT, SHORT, upgrade, connection=connection).getresponse()
+                assert (response.status, json.load(response)["object"]) == (200, "text_completion")
+        assert len(server.log.splitlines()) == 1
+
+
+def test_a_field_without_effect_is_named_once(server):
+    part = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral"}}
+    body = {
+        "messages": [{"role": "user", "content": [part], "name": "Al", "\x1bimages": ["a"], "audio": None}],
+        "max_tokens": 2,
+        "max_completion_tokens": 1,
+        "user": "al",
+        "date": "2025-01-02",
+        "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+        "response_format": {"type": "text", "schema": {"type": "object"}},
+        "chat_template_kwargs": {"enable_thinking": False, "add_generation_prompt": True},
+    }
+    assert server.ask(CHAT, body).status == server.ask(CHAT, body).status == 200
+    assert sorted(re.findall("note: a request's field '(.*)' has no effect", server.log)) == [
+        *("chat_template_kwargs.enable_thinking", "date", "max_tokens", "messages[].\\x1bimages"),
+        *("messages[].content[].cache_control", "messages[].name", "response_format.schema"),
+        *("stream_options.continuous_usage_stats", "user"),
+    ]
 
 
 PLANTED = """

@@ -1,7 +1,9 @@
 """A socket, and a guarded HTTP server for it. It knows nothing of what is served."""
 
+import asyncio
 import errno
 import ipaddress
+import logging
 import socket
 import warnings
 
@@ -14,6 +16,20 @@ from fatsimd.server.http.guards import guarded
 
 # Longer than clients and proxies keep a connection, or they would send requests into one that is closing.
 _KEEP_ALIVE_SECONDS = 75
+_LAST_WORDS_SECONDS = 2  # for cancelled requests to tell their clients
+# uvicorn logs these for each request with an Upgrade header, which a server is free to ignore.
+_UPGRADE_WARNINGS = ("Unsupported upgrade request", "No supported WebSocket library")
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn cancels the requests that outlast the drain, but does not wait for them to end."""
+        await super().shutdown(sockets)
+        if tasks := set(self.server_state.tasks):
+            if self.force_exit:  # after a second Ctrl-C it has not even cancelled them
+                for task in tasks:
+                    task.cancel()
+            await asyncio.wait(tasks, timeout=_LAST_WORDS_SECONDS)
 
 
 def listen(config: ServerConfig) -> socket.socket:
@@ -39,6 +55,7 @@ def listen(config: ServerConfig) -> socket.socket:
 def http_server(app: ASGIApp, config: ServerConfig, listener: socket.socket) -> uvicorn.Server:
     options = uvicorn.Config(
         guarded(app, config, _is_loopback(listener)),
+        http="h11",  # httptools, the default where it is installed, drops the body after an Upgrade header
         lifespan="off",
         ws="none",
         log_config=None,
@@ -48,7 +65,12 @@ def http_server(app: ASGIApp, config: ServerConfig, listener: socket.socket) -> 
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=config.drain,  # type: ignore[arg-type]
     )
-    return uvicorn.Server(options)
+    logging.getLogger("uvicorn.error").addFilter(_is_worth_logging)
+    return _Server(options)
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    return not str(record.msg).startswith(_UPGRADE_WARNINGS)
 
 
 def url_of(listener: socket.socket) -> str:

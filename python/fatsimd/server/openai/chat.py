@@ -12,8 +12,9 @@ from fatsimd.llm.generate.sequence import Delta, Sequence
 from fatsimd.server.http.wire import ApiError, Json
 from fatsimd.server.inference.served_model import ServedModel
 from fatsimd.server.openai.messages import messages_of, tools_of
-from fatsimd.server.openai.parameters import MOST_TOP_LOGPROBS, errors_blame, parse_body
+from fatsimd.server.openai.parameters import MOST_TOP_LOGPROBS, Parameters, errors_blame, parse_body
 from fatsimd.server.openai.request import CompletionRequest, token_bytes, token_text
+from fatsimd.server.openai.unused import note_unused
 
 _PARAMETERS = (
     *("messages", "max_completion_tokens", "logprobs", "top_logprobs"),
@@ -37,10 +38,37 @@ class ChatRequest(CompletionRequest):
         schema = output_schema(tools, body.response_schema(), served.capabilities.tool_format)
         options = body.options(max_tokens=max_tokens, json_schema=schema, logprobs=logprobs)
         messages, variables = adapt_messages(messages_of(body), tools.offered, served.capabilities)
-        variables = body.field("chat_template_kwargs", dict, {}) | variables
+        given = body.field("chat_template_kwargs", dict, {})
+        for name in given.keys() & variables.keys():
+            note_unused(f"chat_template_kwargs.{name}", f"{name} takes its place")
+        variables = given | variables
         prompt = chat_prompt(served.engine.tokenizer, messages, body.field("date", str), variables)
         super().__init__(served, body, [prompt], options)
         self.writers = [_ChoiceWriter(served, sequence, tools) for sequence in self.sequences]
+        _note_overridden(body, tools)
+        if not variables.get("tools"):  # with tools, another template may run
+            _note_unread(body, messages, served.engine.tokenizer.template or "")
+
+
+def _note_overridden(body: Parameters, tools: Tools) -> None:
+    limit = body.get("max_completion_tokens")
+    if limit is not None and body.get("max_tokens") not in (None, limit):
+        note_unused("max_tokens", "max_completion_tokens takes its place")
+    if tools.is_forced and body.response_schema() is not None:
+        note_unused("response_format", "tool_choice forces a call")
+
+
+def _note_unread(body: Parameters, messages: list[Json], template: str) -> None:
+    """A template cannot read what it never names."""
+    names = {f"chat_template_kwargs.{name}": name for name in body.field("chat_template_kwargs", dict, {})}
+    for name in ("name", "reasoning_content"):
+        if any(message.get(name) for message in messages):
+            names[f"messages[].{name}"] = name
+    if body.get("date"):
+        names["date"] = "strftime_now"
+    for field, name in names.items():
+        if name not in template:
+            note_unused(field, "the model's chat template does not read it")
 
 
 class _ChoiceWriter:

@@ -9,9 +9,9 @@ from fatsimd.llm.chat.renderer import checked_message
 from fatsimd.llm.chat.tools import Tools
 from fatsimd.server.http.wire import ApiError, Json, invalid_parameter
 from fatsimd.server.openai.parameters import Parameters
+from fatsimd.server.openai.unused import MESSAGE_FIELDS
 
 _ROLES = {"developer": "system", "function": "tool"}
-_KEYS = ("role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content")
 _TOOL = '{"type": "function", "function": {"name": NAME}}'
 _CALL = '{"id": ID, "function": {"name": NAME, "arguments": "{}"}}'
 
@@ -27,7 +27,7 @@ def _message(given: Any, what: str) -> Json:
     if isinstance(given, dict):
         if given.get("function_call"):
             raise invalid_parameter(f"{what}.function_call", given["function_call"], "tool_calls instead")
-        given = {key: given[key] for key in _KEYS if given.get(key) not in (None, [])}
+        given = {key: given[key] for key in MESSAGE_FIELDS if given.get(key) not in (None, [])}
         if given.get("role") == "assistant":
             given.setdefault("content", "")
     message = checked_message(given, what)

@@ -1,5 +1,5 @@
-"""From a request's body to checked options. Each parameter is either followed, known to be
-harmless, or refused by name: none is silently ignored."""
+"""From a request's body to checked options. Each parameter is either followed, named in a
+note as harmless, or refused by name: none is silently ignored."""
 
 import contextlib
 import json
@@ -11,6 +11,7 @@ from fatsimd.core.checks import whole
 from fatsimd.llm.generate.openai_options import finite, format_schema, integral, normalized_options
 from fatsimd.llm.generate.options import Options, checked_options
 from fatsimd.server.http.wire import ApiError, Json, invalid_parameter
+from fatsimd.server.openai.unused import is_empty, note_inner_fields, note_unused
 
 MOST_TOP_LOGPROBS = 20
 _MOST_NESTING = 64
@@ -90,11 +91,14 @@ def parse_body(data: bytes, own: Collection[str]) -> Parameters:
         raise too_deep
     body = {name: integral(value) for name, value in body.items()}
     for name, value in body.items():
-        is_neutral = value in (None, "", [], {}) or value == _NEUTRAL_VALUES.get(name)
+        is_neutral = is_empty(value) or value == _NEUTRAL_VALUES.get(name)
         if not (is_neutral or name in own or name in _SHARED or name in _HARMLESS):
             advice = f"use {_INSTEAD[name]}" if name in _INSTEAD else "leave it out"
             message = f"the parameter {name!r:.60} is not supported here, and could change the answer"
             raise ApiError(f"{message}; {advice}", name[:60], "unsupported_parameter")
+        if name in _HARMLESS and not is_empty(value):
+            note_unused(name)
+    note_inner_fields(body)
     return Parameters(body)
 
 
