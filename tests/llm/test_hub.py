@@ -4,6 +4,8 @@ import hashlib
 import http.server
 import json
 import os
+import shutil
+import struct
 import subprocess
 import sys
 import threading
@@ -18,7 +20,27 @@ COMMIT = "ab" * 20
 SMALL = {"config.json": b"{}", "tokenizer.json": b"{ }", "tokenizer_config.json": b"{  }"}
 INDEX = json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode()
 SHARDS = [f"BF16/m-0000{number}-of-00002.gguf" for number in (1, 2)]
+
+
+def gguf_of(architecture):
+    """A long file that has only its first key."""
+    strings = [struct.pack("<Q", len(text)) + text for text in (b"general.architecture", architecture)]
+    return b"GGUF" + struct.pack("<IQQ", 3, 1, 30) + struct.pack("<I", 8).join(strings) + b"\xff" * 100_000
+
+
 REPOSITORIES = {
+    "acme/mamba": SMALL
+    | {
+        "config.json": b'{"model_type": "mamba"}',
+        "model.safetensors": b"w",
+        "m-Q8_0.gguf": gguf_of(b"mamba"),
+    },
+    "acme/awq": SMALL
+    | {
+        "config.json": b'{"model_type": "llama", "quantization_config": {"bits": 4}}',
+        "model.safetensors": b"w",
+    },
+    "acme/lora": SMALL | {"model.safetensors": b"w", "adapter_config.json": b"{}"},
     "acme/single": SMALL | {"model.safetensors": b"w", "other.safetensors": b"x", "onnx/config.json": b"y"},
     "acme/sharded": SMALL
     | {"model.safetensors.index.json": INDEX, "1.safetensors": b"1", "2.safetensors": b"2"},
@@ -42,11 +64,32 @@ for name in sys.argv[1:]:
         print(error)
 print("huggingface_hub" in sys.modules)
 """
+NOTE = """
+import sys, warnings, fatsimd.llm.files.hub
+warnings.showwarning = lambda message, *_: print(message)
+for name in sys.argv[1:]:
+    try:
+        print(fatsimd.llm.files.hub.locate(name).path)
+    except fatsimd.Error as error:
+        print(error)
+"""
+LOAD = """
+import sys, warnings, fatsimd
+warnings.showwarning = lambda message, *_: print(message)
+for name in sys.argv[1:]:
+    try:
+        print(fatsimd.load(name).generate([1], 1).receipt["model"]["reference"])
+    except fatsimd.Error as error:
+        print(error)
+"""
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        if self.server.is_silent:
+            self.rfile.read()  # until the client gives up
+            return
         owner, name, *rest = self.path.split("?")[0].removeprefix("/api/models").strip("/").split("/")
         files = REPOSITORIES.get(f"{owner}/{name}")
         if files is None:
@@ -82,7 +125,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.requests, server.commit = [], COMMIT
+        server.requests, server.commit, server.is_silent = [], COMMIT, False
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -92,12 +135,13 @@ def server():
 def locate(server, tmp_path):
     """Locates each name in one new process, since the client reads its settings on import."""
 
-    def run(*names, **settings):
+    def run(*names, script=LOCATE, **settings):
         environment = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING"))}
         environment |= {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}"}
         environment |= {"no_proxy": "127.0.0.1", "NO_PROXY": "127.0.0.1"}
         environment |= {"FATSIMD_CACHE": str(tmp_path / "fatsimd"), **settings}
-        done = subprocess.run([sys.executable, "-c", LOCATE, *names], env=environment, capture_output=True)
+        command = [sys.executable, "-c", script, *names]
+        done = subprocess.run(command, env=environment, capture_output=True, timeout=60)
         assert done.returncode == 0, done.stderr
         return done.stdout.decode().splitlines()
 
@@ -143,6 +187,43 @@ def test_refusals(locate):
     }
     for (name, cause), message in zip(causes.items(), locate(*causes)[:-1], strict=True):
         assert message.startswith(name.split("@")[0].split(":")[0]) and cause in message
+
+
+def test_what_cannot_run_is_refused_before_its_weights_come(locate, tmp_path):
+    causes = {
+        "acme/mamba": "the architecture 'mamba' is not supported",
+        "acme/mamba:Q8_0": "the architecture 'mamba' is not supported",
+        "acme/awq": "quantization_config",
+        "acme/lora": "PEFT adapter (adapter_config.json)",
+        "acme/single": "config.json: has no model_type",
+    }
+    for (name, cause), message in zip(causes.items(), locate(*causes, script=LOAD), strict=True):
+        assert message.startswith(name) and cause in message
+    assert {path.name for path in tmp_path.glob("hub/*/snapshots/*/*")} == {"config.json"}
+
+
+def test_addresses_on_the_hub(locate, server, tiny_gguf, monkeypatch):
+    monkeypatch.setitem(REPOSITORIES, "acme/tiny", {"sub/m-F32.gguf": tiny_gguf.read_bytes()})
+    urls = "hf.co/acme/tiny:F32", "https://huggingface.co/acme/tiny/resolve/main/sub/m-F32.gguf?download=true"
+    pinned = f"acme/tiny@{COMMIT}"
+    assert locate(*urls, script=LOAD) == [f"{pinned}:F32", f"{pinned}:sub/m-F32.gguf"]
+
+    folders = ["hf.co/acme/single", "https://huggingface.co/acme/single/", "hf.co/acme/single/tree/main"]
+    folders += [f"http://127.0.0.1:{server.server_port}/acme/single/blob/{COMMIT}/model.safetensors"]
+    others = ["hf.co/acme/single/tree/main/onnx", "hf.co/datasets/acme/single", "https://hf.co/acme"]
+    expected, *found, _ = locate("acme/single", *folders, *others)
+    assert found[: len(folders)] == [expected] * len(folders)
+    assert all(line.startswith(f"{url}: is not a") for url, line in zip(others, found[-3:], strict=True))
+
+
+def test_a_silent_hub_gives_a_timeout_and_then_the_cached_copy(locate, server, tmp_path):
+    folder, file, _ = locate("acme/single", "acme/gguf:Q8_0")
+    shutil.rmtree(tmp_path / "hub/models--acme--single/.no_exist")  # as if another program had cached them
+    shutil.rmtree(tmp_path / "fatsimd")
+    server.is_silent = True
+    found = locate("acme/single", "acme/gguf:Q8_0", "acme/sharded", script=NOTE, HF_HUB_ETAG_TIMEOUT="1")
+    assert found[1:4:2] == [folder, file] and all("the cached copy is used" in note for note in found[0:3:2])
+    assert "did not answer in time" in found[4] and "HF_HUB_ETAG_TIMEOUT" in found[4]
 
 
 def test_a_quant_is_downloaded_once_and_works_offline(locate, server, tmp_path):

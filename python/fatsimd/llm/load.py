@@ -12,7 +12,8 @@ from fatsimd import _native
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.core.checks import thread_count, whole
 from fatsimd.core.machine import require_memory
-from fatsimd.llm.architectures import architecture_of
+from fatsimd.llm.architectures import architecture_of, check_supported
+from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import open_checkpoint
 from fatsimd.llm.files.read_ahead import reading_ahead
 from fatsimd.llm.generate.engine import Engine
@@ -45,7 +46,7 @@ def load_engine(
     if str(kv_cache).lower() not in _native.constants().kv_formats:
         raise ArgumentError(f'kv_cache is {kv_cache!r}; it must be "f16", "q8_0" or "f32"')
 
-    checkpoint = open_checkpoint(model)
+    checkpoint = open_checkpoint(model, check_supported)
     architecture = architecture_of(checkpoint)
     graph = CausalGraph(kv_cache.lower(), context or architecture.context)
     cached = find_packed(checkpoint, recipe) if cache_packed else None
@@ -54,7 +55,7 @@ def load_engine(
     network = CausalNetwork(graph, thread_limit, architecture.forward(graph, weights))
     weights.check_all_used()
 
-    notes = widening_notes(weights) + architecture.notes(network.context)
+    notes = weight_notes(architecture, weights) + architecture.notes(network.context)
     if network.context > architecture.context:
         notes.append(f"it was trained for {architecture.context} positions, so text beyond them will be poor")
     identity = identify(
@@ -86,7 +87,12 @@ def _sites(graph: CausalGraph, weights: Weights) -> Iterator[str]:
             yield from (f"dequantize.{part.tensor.format}", f"quantize.{part.format}")
 
 
-def widening_notes(weights: Weights) -> list[str]:
+def weight_notes(architecture: Architecture, weights: Weights) -> list[str]:
+    """Where the weights that run are not quite those that were stored or asked for."""
+    return [*architecture.head_notes, *weights.notes, *_widening_notes(weights)]
+
+
+def _widening_notes(weights: Weights) -> list[str]:
     widened = Counter(
         (part.wanted, part.format, stack.matrix.columns)
         for stack in weights.stacks

@@ -22,6 +22,18 @@ _ARCHITECTURES = {
 
 
 def architecture_of(checkpoint: Checkpoint) -> Architecture:
+    return _class_of(checkpoint).from_checkpoint(checkpoint)
+
+
+def check_supported(checkpoint: Checkpoint) -> None:
+    """For a model whose weights are not downloaded yet. All of config.json is known by then, but only the
+    first keys of a GGUF."""
+    found = _class_of(checkpoint)
+    if checkpoint.kind == "safetensors":
+        found.from_checkpoint(checkpoint)
+
+
+def _class_of(checkpoint: Checkpoint) -> type[Architecture]:
     classes = {name: path for path, names in _ARCHITECTURES.items() for name in names[checkpoint.kind]}
     if checkpoint.architecture not in classes:
         raise UnsupportedError(
@@ -31,4 +43,4 @@ def architecture_of(checkpoint: Checkpoint) -> Architecture:
     module, name = classes[checkpoint.architecture].split(".")
     # Only this one is imported, so that start-up does not pay for them all.
     found: type[Architecture] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    return found.from_checkpoint(checkpoint)
+    return found

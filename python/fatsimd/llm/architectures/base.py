@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from fatsimd._errors import UnsupportedError
@@ -14,6 +15,7 @@ from fatsimd.llm.files.checkpoint import Checkpoint
 from fatsimd.llm.files.gguf_writer import MetadataValue
 from fatsimd.llm.graph.causal import CausalGraph
 from fatsimd.llm.weights.tensors import Weights
+from fatsimd.llm.weights.tied_head import is_copy
 
 # A forward pass names tensors as GGUF does. This translates each word of such a name for a folder.
 STORED_NAMES = {
@@ -57,6 +59,7 @@ class Architecture(ABC):
     gguf_supported: Mapping[str, tuple[Any, ...]] = GGUF_SUPPORTED
     gguf_rope_kinds: tuple[str, ...] = "default", "linear", "yarn"  # that llama.cpp applies to it
     gguf_any_head_size = True  # otherwise llama.cpp assumes the width over the number of heads
+    head_notes: tuple[str, ...] = ()
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "Architecture":
@@ -71,7 +74,21 @@ class Architecture(ABC):
         architecture = cls(hp)
         if hp.is_gguf:
             hp.check_all_used()
+        elif architecture.shape.tied:
+            architecture._untie_if_needed(checkpoint)
         return architecture
+
+    def _untie_if_needed(self, checkpoint: Checkpoint) -> None:
+        """Some fine-tuning tools train the head apart, and leave the flag in config.json as it was."""
+        head, table = (
+            checkpoint.tensors.get(self.stored_name(f"{n}.weight")) for n in ("output", "token_embd")
+        )
+        if head and table and not is_copy(head, table):
+            self.shape = replace(self.shape, tied=False)
+            self.head_notes = (
+                f"{head.name} differs from the embedding, so it is used as the head although the model's "
+                "settings tie the two; set tie_word_embeddings to false in config.json",
+            )
 
     @classmethod
     def text_config(cls, hp: Hyperparameters) -> Hyperparameters:

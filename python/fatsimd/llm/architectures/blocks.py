@@ -119,7 +119,7 @@ class Decoder(Module):
 
     def logits(self, x: Value) -> Value:
         if self.shape.tied:
-            self.weights.skip("output.weight")
+            self.weights.skip("output.weight")  # if it is there, it is a copy of the embedding
             return self.graph.logits(x, self._table)
         head = self.weights.matrix("output.weight", self._table.rows, x.width, is_head=True)
         return self.graph.logits(x, head)

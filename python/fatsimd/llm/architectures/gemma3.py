@@ -52,7 +52,7 @@ class Gemma3(Gemma):
         return self.windowed_shape(full, window, period)
 
     def forward(self, graph: CausalGraph, weights: Weights) -> Value:
-        weights.skip_all(r"(model\.)?(vision_tower|multi_modal_projector)\..*")
+        weights.skip_all(r"(model\.)?(vision_tower|multi_modal_projector)\..*", note="the tensors for images")
         return super().forward(graph, weights)
 
     def check_writable(self) -> None:

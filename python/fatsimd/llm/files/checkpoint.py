@@ -1,14 +1,15 @@
 """A model as it is stored: its metadata and its tensors, whichever kind of file holds them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from fatsimd._errors import FileError, UnsupportedError
-from fatsimd.llm.files.hub import OPTIONAL, REQUIRED, Location, locate
-from fatsimd.llm.files.safetensors import read_safetensors
+from fatsimd.llm.files.adapters import refuse_adapter
+from fatsimd.llm.files.hub import OPTIONAL, REQUIRED, Kind, Location, locate
+from fatsimd.llm.files.safetensors import INDEX, SINGLE, read_safetensors
 from fatsimd.llm.files.shards import read_gguf_model
 from fatsimd.llm.files.source import read_json
 from fatsimd.llm.files.tensor import Tensor
@@ -24,7 +25,7 @@ _COMPANIONS = {
 @dataclass(frozen=True)
 class Checkpoint:
     name: str  # as the user gave it, for messages
-    kind: Literal["gguf", "safetensors"]
+    kind: Kind
     architecture: str
     metadata: Mapping[str, Any] = field(repr=False)  # a GGUF's, or the contents of config.json
     tensors: dict[str, Tensor] = field(repr=False)  # under their stored names
@@ -32,49 +33,97 @@ class Checkpoint:
     location: Path  # the folder or the first file; absolute like `files`, since both are read again later
     reference: str  # an absolute path, or a repository pinned to its commit; opens the same files again
     revision: str | None  # a repository's commit
+    notes: tuple[str, ...] = ()  # on the weights that lie with the model but are not among `tensors`
 
 
-def open_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:
-    """Opens a GGUF file, a Hugging Face folder, or a repository by its name. No weights are read yet."""
-    location = locate(model)
+def open_checkpoint(
+    model: str | os.PathLike[str], check: Callable[[Checkpoint], None] | None = None
+) -> Checkpoint:
+    """Opens a GGUF file, a Hugging Face folder, or a repository by its name. No weights are read yet.
+
+    Before weights are downloaded, `check` is given a checkpoint without tensors or files, and may raise.
+    """
+
+    def check_metadata(kind: Kind, metadata: Mapping[str, Any]) -> None:
+        name = os.fspath(model)
+        if kind == "gguf":
+            _refuse_companion(name, metadata)
+            architecture = metadata.get("general.architecture")  # it may lie beyond the first keys
+        else:
+            architecture = _architecture(f"{name}: config.json", metadata, "model_type")
+        if check and isinstance(architecture, str):
+            check(Checkpoint(name, kind, architecture, metadata, {}, (), Path(), name, None))
+
+    location = locate(model, check=check_metadata)
     return (_open_folder if location.path.is_dir() else _open_gguf)(os.fspath(model), location)
 
 
 def _open_gguf(name: str, location: Location) -> Checkpoint:
     path, reference, revision = location
     gguf = read_gguf_model(path)
-    for key in ("general.type", "general.architecture"):
-        if companion := _COMPANIONS.get(str(gguf.metadata.get(key))):
-            raise UnsupportedError(f"{name}: is {companion}, not a language model; give the model's own file")
+    _refuse_companion(name, gguf.metadata)
     architecture = _architecture(path, gguf.metadata, "general.architecture")
     if not gguf.tensors:
         raise FileError(f"{name}: holds no tensors, only metadata or a vocabulary; give the model's own file")
     files = tuple(path.absolute() for path in gguf.paths)
+    notes = ("a second GGUF file follows the model in its file, and is not used",) * gguf.is_concatenated
     return Checkpoint(
-        name, "gguf", architecture, gguf.metadata, gguf.tensors, files, files[0], reference, revision
+        name, "gguf", architecture, gguf.metadata, gguf.tensors, files, files[0], reference, revision, notes
     )
+
+
+def _refuse_companion(name: str, metadata: Mapping[str, Any]) -> None:
+    for key in ("general.type", "general.architecture"):
+        if companion := _COMPANIONS.get(str(metadata.get(key))):
+            raise UnsupportedError(f"{name}: is {companion}, not a language model; give the model's own file")
 
 
 def _open_folder(name: str, location: Location) -> Checkpoint:
     folder, reference, revision = location
     if not os.access(folder, os.R_OK | os.X_OK):
         raise FileError(f"{name}: the directory cannot be read; check its permissions")
+    present = {path.name for path in folder.iterdir()}
+    refuse_adapter(name, present)
     if not (folder / "config.json").exists():
         gguf = min(folder.glob("*.gguf"), default=None)
         remedy = f"name a file in it, such as {gguf}" if gguf else "give a model's folder or a GGUF file"
         raise FileError(f"{name}: is a directory without config.json; {remedy}")
     config = read_json(folder / "config.json")
     architecture = _architecture(folder / "config.json", config, "model_type")
-    tensors = read_safetensors(folder)
+    if (named := config.get("transformers_weights")) not in (None, SINGLE if SINGLE in present else INDEX):
+        raise UnsupportedError(
+            f"{name}: transformers_weights = {named!r:.100} in config.json is not supported; "
+            f"remove that key, and name the weights {SINGLE} or their index {INDEX}"
+        )
+    unlisted: list[str] = []
+    tensors = read_safetensors(folder, unlisted)
     files = {folder / file for file in REQUIRED + OPTIONAL if (folder / file).exists()}
     files |= {tensor.path for tensor in tensors.values()}
     ordered = tuple(path.absolute() for path in sorted(files, key=lambda path: path.name))
+    unread = sorted(file for file in present - {path.name for path in files} if file.endswith(".safetensors"))
+    notes = unused_notes(f"tensors that {INDEX} does not list", unlisted)
+    notes += unused_notes("other safetensors files in the folder", unread)
     return Checkpoint(
-        name, "safetensors", architecture, config, tensors, ordered, folder.absolute(), reference, revision
+        name,
+        "safetensors",
+        architecture,
+        config,
+        tensors,
+        ordered,
+        folder.absolute(),
+        reference,
+        revision,
+        notes,
     )
 
 
-def _architecture(path: Path, metadata: Mapping[str, Any], key: str) -> str:
+def unused_notes(what: str, names: Sequence[str]) -> tuple[str, ...]:
+    """One note, or none without names."""
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return (f"{what} are not used: {', '.join(names[:3])}{more}",) if names else ()
+
+
+def _architecture(path: Path | str, metadata: Mapping[str, Any], key: str) -> str:
     architecture = metadata.get(key)
     if not isinstance(architecture, str) or not architecture:
         raise FileError(f"{path}: has no {key}, so the architecture is unknown; convert the model again")

@@ -14,7 +14,7 @@ from itertools import chain, starmap
 from pathlib import Path
 from typing import Any
 
-from fatsimd._errors import UnsupportedError
+from fatsimd._errors import Error, UnsupportedError
 from fatsimd.llm.files.source import damaged, map_file, truncated, wrong_format
 from fatsimd.llm.files.tensor import Tensor, check_extents
 
@@ -147,6 +147,20 @@ def read_gguf(path: str | os.PathLike[str]) -> Gguf:
     end = max((tensor.offset + tensor.nbytes for tensor in tensors.values()), default=cursor.at)
     is_concatenated = any(cursor.contents[at : at + 4] == b"GGUF" for at in (end, end + -end % alignment))
     return Gguf(path, metadata, tensors, is_concatenated)
+
+
+def leading_metadata(head: bytes) -> dict[str, Any]:
+    """The keys that are whole in the first bytes of a file, up to the first fault."""
+    values: dict[str, Any] = {}
+    with mmap.mmap(-1, len(head) or 1) as contents, contextlib.suppress(Error):
+        contents.write(head)
+        cursor = _Cursor(Path(), contents)
+        _check_version(cursor)
+        cursor.skip(8)  # the number of tensors
+        for _ in range(cursor.number("Q")):
+            key = cursor.string()
+            values[key] = _read_value(cursor, cursor.number("I"))()
+    return values
 
 
 def _check_version(cursor: _Cursor) -> None:

@@ -14,12 +14,16 @@ import contextlib
 import errno
 import os
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from fatsimd._errors import ArgumentError, Error, FileError, UnsupportedError
 from fatsimd.core.caches import read_record, write_record
+from fatsimd.llm.files.adapters import refuse_adapter
+from fatsimd.llm.files.gguf import leading_metadata
+from fatsimd.llm.files.hub_urls import name_in_url
 from fatsimd.llm.files.ollama import FINDING_A_BLOB
 from fatsimd.llm.files.quants import choices, choose
 from fatsimd.llm.files.safetensors import INDEX, SINGLE, read_index
@@ -40,6 +44,11 @@ _WORD = r"\w[\w.-]*"
 _NAME = rf"(?a)({_WORD}/{_WORD})(?:@({_WORD}))?(?::([^@:]+)(?(2)|(?:@({_WORD}))?))?"
 _LISTING_SCHEMA = 1
 _FILE = r"(?i)([a-z]:)?[^:]*\.(gguf|safetensors|bin|json)(:.*)?"  # perhaps with a drive, or a stray :QUANT
+_GGUF_HEAD_BYTES = 1 << 16  # converters write the architecture as the first key
+
+Kind = Literal["gguf", "safetensors"]
+# Is given config.json, or the first keys of a GGUF, before weights are downloaded. It raises to refuse them.
+Check = Callable[[Kind, Mapping[str, Any]], None]
 
 
 class Location(NamedTuple):
@@ -48,8 +57,8 @@ class Location(NamedTuple):
     revision: str | None = None  # a repository's commit
 
 
-def locate(model: str | os.PathLike[str], *, weights: bool = True) -> Location:
-    """`model` is a path or `owner/name[@revision][:QUANT]`. A PathLike is never taken for a repository."""
+def locate(model: str | os.PathLike[str], *, weights: bool = True, check: Check | None = None) -> Location:
+    """`model` is a path, `owner/name[@revision][:QUANT]` or a URL on the hub. A PathLike is always a path."""
     if not isinstance(model, str | os.PathLike) or not os.fspath(model):
         raise ArgumentError(f"the model is {model!r:.60}; give a GGUF file, a folder or a repository's name")
     path = Path(os.path.expanduser(model))  # noqa: PTH111 - Path.expanduser raises on an unknown user
@@ -62,23 +71,28 @@ def locate(model: str | os.PathLike[str], *, weights: bool = True) -> Location:
         if not isinstance(model, str) or ":" not in model:  # Windows refuses the colon of repo:QUANT
             raise FileError(f"{path}: cannot be read ({error.strerror}); check the path") from None
     missing = f"{os.fspath(model)}: no such file or folder"
-    if not isinstance(model, str) or re.fullmatch(_FILE, model):
+    name = name_in_url(model) if isinstance(model, str) else None
+    if not isinstance(model, str) or (name is None and re.fullmatch(_FILE, model)):
         raise FileError(f"{missing}; check the path")
-    if not (match := re.fullmatch(_NAME, model)):
+    if not (match := re.fullmatch(_NAME, name or model)):
+        if name is not None or "://" in model:
+            raise FileError(f"{model}: is not a model's address on the Hugging Face hub, hf.co/owner/name")
         if re.fullmatch(f"{_WORD}:{_WORD}", model):
             raise FileError(f"{missing}; if that is a name of Ollama's, {FINDING_A_BLOB}")
         raise FileError(f"{missing}; check the path, or name a Hugging Face repository as owner/name")
     repository, revision, quant = match[1], match[2] or match[4] or "main", match[3]
     if quant:
-        snapshot, file = _gguf_snapshot(repository, revision, quant, weights)
+        snapshot, file = _gguf_snapshot(repository, revision, quant, weights, check)
         return Location(snapshot / file, f"{repository}@{snapshot.name}:{quant}", snapshot.name)
     if model == repository and path.parent.is_dir() and not _snapshot(repository, revision):
         raise FileError(f"{missing} in {path.parent}/; to download a repository, run from another folder")
-    snapshot = _folder_snapshot(repository, revision, weights)
+    snapshot = _folder_snapshot(repository, revision, weights, check)
     return Location(snapshot, f"{repository}@{snapshot.name}", snapshot.name)
 
 
-def _gguf_snapshot(repository: str, revision: str, quant: str, weights: bool) -> tuple[Path, str]:
+def _gguf_snapshot(
+    repository: str, revision: str, quant: str, weights: bool, check: Check | None
+) -> tuple[Path, str]:
     """The snapshot, and the name of the model's first file in it."""
 
     def first_file_if_complete(snapshot: Path, listed: list[str]) -> str | None:
@@ -92,23 +106,25 @@ def _gguf_snapshot(repository: str, revision: str, quant: str, weights: bool) ->
     if current and (file := first_file_if_complete(current, _listing(current))):
         return current, file
     try:
-        return _download_gguf(repository, revision, quant, weights)
-    except _UnreachableError:
+        return _download_gguf(repository, revision, quant, weights, check)
+    except _UnreachableError as error:
         # Downloading another QUANT later moves the branch, and leaves this one in an older snapshot.
         for snapshot in filter(None, [current, *(_snapshots(repository) if revision == "main" else ())]):
             if file := first_file_if_complete(snapshot, _listing(snapshot) or _cached_files(snapshot)):
+                _note_timeout(repository, error)
                 return snapshot, file
         raise
 
 
-def _folder_snapshot(repository: str, revision: str, weights: bool) -> Path:
+def _folder_snapshot(repository: str, revision: str, weights: bool, check: Check | None) -> Path:
     snapshot = _snapshot(repository, revision)
     if snapshot and _is_usable(snapshot, weights) and all(_is_known(snapshot, file) for file in OPTIONAL):
         return snapshot
     try:
-        return _download_folder(repository, revision, weights)
-    except _UnreachableError:
+        return _download_folder(repository, revision, weights, check)
+    except _UnreachableError as error:
         if snapshot and _is_usable(snapshot, weights) and _is_known(snapshot, "tokenizer_config.json"):
+            _note_timeout(repository, error)
             return snapshot
         if snapshot and (stored := choices(_cached_files(snapshot))):
             raise FileError(
@@ -119,6 +135,16 @@ def _folder_snapshot(repository: str, revision: str, weights: bool) -> Path:
 
 class _UnreachableError(FileError):
     """The hub did not answer, so callers fall back on whatever the cache holds."""
+
+
+class _TimeoutError(_UnreachableError):
+    """The user had to wait for that."""
+
+
+def _note_timeout(repository: str, error: _UnreachableError) -> None:
+    if isinstance(error, _TimeoutError):
+        cause = "the hub did not answer in time, so the cached copy is used"
+        warnings.warn(f"{repository}: {cause}; set HF_HUB_OFFLINE=1 to skip the wait", stacklevel=2)
 
 
 def _cache() -> Path:
@@ -187,9 +213,28 @@ def _is_known(snapshot: Path, file: str) -> bool:
 
 
 def _remote_files(repository: str, revision: str) -> list[str]:
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, constants
 
-    return [file.rfilename for file in HfApi().model_info(repository, revision=revision).siblings or ()]
+    # Unlike the client's downloads, this call has no timeout unless it is given one.
+    info = HfApi().model_info(repository, revision=revision, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    return [file.rfilename for file in info.siblings or ()]
+
+
+def _remote_head(repository: str, revision: str, file: str) -> bytes:
+    """The first bytes of a file. Empty if the hub refuses them: the download will then say why."""
+    from huggingface_hub import constants, get_session, hf_hub_url
+    from huggingface_hub.utils import build_hf_headers
+
+    url, client = hf_hub_url(repository, file, revision=revision), cast(Any, get_session())
+    headers = build_hf_headers() | {"Range": f"bytes=0-{_GGUF_HEAD_BYTES - 1}"}
+    options = {"headers": headers, "timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT}
+    # Streamed, since a mirror may ignore the range. Before version 1 the client was requests, not httpx.
+    is_httpx = callable(client.stream)
+    with (
+        client.stream("GET", url, **options) if is_httpx else client.get(url, stream=True, **options) as reply
+    ):
+        pieces = (reply.iter_bytes if is_httpx else reply.iter_content)(_GGUF_HEAD_BYTES)
+        return next(pieces, b"") if reply.status_code in (200, 206) else b""
 
 
 def _fetch(repository: str, revision: str, file: str) -> Path:
@@ -200,12 +245,16 @@ def _fetch(repository: str, revision: str, file: str) -> Path:
     return path.parents[len(PurePosixPath(file).parts) - 1]
 
 
-def _download_gguf(repository: str, revision: str, quant: str, weights: bool) -> tuple[Path, str]:
+def _download_gguf(
+    repository: str, revision: str, quant: str, weights: bool, check: Check | None
+) -> tuple[Path, str]:
     with _hub_errors(repository, revision):
         listed = _remote_files(repository, revision)
         first, *rest = choose(repository, quant, listed)
         if lacking := [file for file in (first, *rest) if file not in listed]:
             raise FileError(f"{repository}: the repository lacks the shard {lacking[0]}; use another QUANT")
+        if check:
+            check("gguf", leading_metadata(_remote_head(repository, revision, first)))
         snapshot = _fetch(repository, revision, first)
         for file in rest if weights else ():
             _fetch(repository, snapshot.name, file)
@@ -213,12 +262,14 @@ def _download_gguf(repository: str, revision: str, quant: str, weights: bool) ->
     return snapshot, first
 
 
-def _download_folder(repository: str, revision: str, weights: bool) -> Path:
+def _download_folder(repository: str, revision: str, weights: bool, check: Check | None) -> Path:
     with _hub_errors(repository, revision):
         listed = set(_remote_files(repository, revision))
         _check_listing(repository, listed, weights)
         snapshot = _fetch(repository, revision, "config.json")
         revision = snapshot.name  # one commit for all files, even if the branch moves meanwhile
+        if check:
+            check("safetensors", read_json(snapshot / "config.json"))
         for file in (*REQUIRED, *OPTIONAL):
             if file in listed:
                 _fetch(repository, revision, file)
@@ -232,6 +283,8 @@ def _download_folder(repository: str, revision: str, weights: bool) -> Path:
 
 
 def _check_listing(repository: str, listed: set[str], weights: bool) -> None:
+    if weights:
+        refuse_adapter(repository, listed)
     lacking = [file for file in REQUIRED if file not in listed]
     if weights and listed.isdisjoint((SINGLE, INDEX)):
         lacking.append(SINGLE)
@@ -272,6 +325,11 @@ def _hub_errors(repository: str, revision: str) -> Iterator[None]:
         elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EACCES, errno.EROFS):
             raise _UnreachableError(
                 f"{repository}: cannot be saved in {_cache()} ({error.strerror}); set HF_HOME elsewhere"
+            ) from None
+        elif "Timeout" in type(error).__name__:
+            raise _TimeoutError(
+                f"{repository}: is not in the cache, and the hub did not answer in time; check the "
+                "connection, or raise HF_HUB_ETAG_TIMEOUT and HF_HUB_DOWNLOAD_TIMEOUT"
             ) from None
         raise _UnreachableError(
             f"{repository}: is not in the cache and cannot be downloaded ({cause}); "

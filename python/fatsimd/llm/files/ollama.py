@@ -24,9 +24,10 @@ def check_ollama(path: Path) -> None:
                 head = file.read(_LARGEST_MANIFEST)
     if blob := _model_blob(head):
         stores = (folder.parent for folder in path.absolute().parents if folder.name == "manifests")
-        raise FileError(
-            f"{path}: is an Ollama manifest, not a model; give {next(stores, Path()) / 'blobs' / blob}"
-        ) from None
+        remedy = f"give {next(stores, Path()) / 'blobs' / blob}"
+        if b"application/vnd.ollama.image.adapter" in head:
+            remedy = f"it names an adapter, which fatsimd does not apply; for the base model alone, {remedy}"
+        raise FileError(f"{path}: is an Ollama manifest, not a model; {remedy}") from None
     if re.fullmatch(r"sha256[-:][0-9a-f]{64}-partial(-\d+)?", path.name):
         raise FileError(f"{path}: is an unfinished download of Ollama's; run `ollama pull` again") from None
     if re.fullmatch("sha256[-:][0-9a-f]{64}", path.name) and not b"GGUF".startswith(head[:4]):

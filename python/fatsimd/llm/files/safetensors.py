@@ -28,15 +28,15 @@ _MAX_HEADER = 100_000_000  # the format's own limit
 _MAX_DIMENSIONS = 32
 
 
-def read_safetensors(path: str | os.PathLike[str]) -> dict[str, Tensor]:
-    """The tensors of one file, or of a model's folder."""
+def read_safetensors(path: str | os.PathLike[str], unlisted: list[str] | None = None) -> dict[str, Tensor]:
+    """The tensors of one file, or of a model's folder. `unlisted` gets those that its index leaves out."""
     path = Path(path)
     if not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises where the path cannot be searched
         return _read_file(path)
     if (path / SINGLE).exists():
         return _read_file(path / SINGLE)
     if (path / INDEX).exists():
-        return _read_shards(path / INDEX)
+        return _read_shards(path / INDEX, [] if unlisted is None else unlisted)
     if any(path.glob("pytorch_model*.bin")):
         raise UnsupportedError(f"{path}: has only pickled PyTorch weights; convert them to safetensors")
     raise FileError(f"{path}: has neither {SINGLE} nor {INDEX}; download the model's weights")
@@ -53,12 +53,15 @@ def read_index(index: Path) -> dict[str, str]:
     return shards
 
 
-def _read_shards(index: Path) -> dict[str, Tensor]:
+def _read_shards(index: Path, unlisted: list[str]) -> dict[str, Tensor]:
     shard_of = read_index(index)
     shards = {shard: _read_file(index.parent / shard) for shard in sorted(set(shard_of.values()))}
     for name, shard in shard_of.items():
         if name not in shards[shard]:
             raise damaged(index.parent / shard, f"lacks tensor {name!r:.100}, which {INDEX} places there")
+    unlisted += (
+        f"{name} in {file}" for file in shards for name in shards[file] if shard_of.get(name) != file
+    )
     return {name: shards[shard][name] for name, shard in shard_of.items()}
 
 

@@ -24,6 +24,7 @@ class GgufModel(NamedTuple):
     metadata: Metadata  # without the keys of the split
     tensors: dict[str, Tensor]
     paths: tuple[Path, ...]
+    is_concatenated: bool = False  # a second GGUF file follows the model's, and is not read
 
 
 def shard_names(path: AnyPath) -> list[AnyPath]:
@@ -44,7 +45,7 @@ def read_gguf_model(path: Path, *, weights: bool = True) -> GgufModel:
         raise
     number, count = _shard_number(named)
     if count <= 1:
-        return GgufModel(named.metadata, named.tensors, (path,))
+        return GgufModel(named.metadata, named.tensors, (path,), named.is_concatenated)
     paths = _shard_paths(path, number, count)[: None if weights else 1]
     if missing := [shard.name for shard in paths if not shard.exists()]:
         more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""

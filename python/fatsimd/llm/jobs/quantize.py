@@ -12,13 +12,13 @@ from fatsimd.core.checks import thread_count
 from fatsimd.core.convert import convert, rows_at_once
 from fatsimd.core.machine import formats
 from fatsimd.core.output_files import writing
-from fatsimd.llm.architectures import architecture_of
+from fatsimd.llm.architectures import architecture_of, check_supported
 from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import Checkpoint, open_checkpoint
 from fatsimd.llm.files.gguf import Metadata
 from fatsimd.llm.files.gguf_writer import MetadataValue, OutputTensor, encode_value, write_gguf
 from fatsimd.llm.graph.causal import CausalGraph
-from fatsimd.llm.load import widening_notes
+from fatsimd.llm.load import weight_notes
 from fatsimd.llm.tokenizer.from_folder import folder_vocabulary
 from fatsimd.llm.tokenizer.to_gguf import vocabulary_metadata, vocabulary_notes
 from fatsimd.llm.weights.recipes import FILE_TYPES, find_recipe
@@ -39,14 +39,14 @@ def quantize_model(
     `progress` is told the weights done and their total.
     """
     recipe, thread_limit = find_recipe(quant), thread_count(threads)
-    checkpoint = open_checkpoint(model)
+    checkpoint = open_checkpoint(model, check_supported)
     _check_destination(Path(out), checkpoint)
     architecture = architecture_of(checkpoint)
     weights = MetaWeights(checkpoint, architecture.stored_name, recipe, architecture.layers)
     architecture.forward(CausalGraph("f16"), weights)  # names and checks every tensor
     weights.check_all_used()
     parts = weights.parts
-    notes = widening_notes(weights) + _requantizing_notes(parts)
+    notes = weight_notes(architecture, weights) + _requantizing_notes(parts)
 
     vectors, orders = dict(weights.vectors), {}
     if isinstance(checkpoint.metadata, Metadata):

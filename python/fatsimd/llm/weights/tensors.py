@@ -14,7 +14,7 @@ from fatsimd import _native
 from fatsimd._errors import ArgumentError, FileError, UnsupportedError
 from fatsimd.core.convert import convert
 from fatsimd.core.machine import formats
-from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.files.checkpoint import Checkpoint, unused_notes
 from fatsimd.llm.files.tensor import Tensor
 from fatsimd.llm.weights.recipes import fitting_format, wanted_format
 
@@ -85,6 +85,7 @@ class Weights:
         self.vectors: dict[str, array[float]] = {}
         self._checkpoint, self._recipe, self._layers = checkpoint, recipe, layers
         self._stored_name = stored_name if checkpoint.kind == "safetensors" else lambda name: name
+        self.notes = list(checkpoint.notes)  # on the stored weights that are not used
         self._unused = dict(checkpoint.tensors)
 
     @property
@@ -95,9 +96,14 @@ class Weights:
         """Lets the tensor stay unused."""
         self._unused.pop(self._stored_name(name), None)
 
-    def skip_all(self, pattern: str) -> None:
-        """Lets the tensors whose stored names match stay unused."""
-        self._unused = {name: each for name, each in self._unused.items() if not re.fullmatch(pattern, name)}
+    def skip_all(self, pattern: str, note: str | None = None) -> None:
+        """Lets the tensors whose stored names match stay unused. Unless they merely repeat what the
+        hyperparameters say, `note` must tell the user what they are."""
+        names = [name for name in self._unused if re.fullmatch(pattern, name)]
+        for name in names:
+            del self._unused[name]
+        if note:
+            self.notes += unused_notes(note, names)
 
     def rows_of(self, name: str) -> int:
         tensor = self._find(self._stored_name(name))

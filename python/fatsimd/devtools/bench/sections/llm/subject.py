@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fatsimd._errors import ArgumentError
 from fatsimd.devtools.bench.settings import Settings
+from fatsimd.llm.architectures import check_supported
 from fatsimd.llm.files.checkpoint import open_checkpoint
 from fatsimd.llm.load import DEFAULT_MODEL, DEFAULT_QUANT
 
@@ -27,7 +28,7 @@ def find_subjects(settings: Settings) -> list[Subject]:
     subjects: list[Subject] = []
     for model in settings.models:
         name, quant = (model, settings.quant) if model else (DEFAULT_MODEL, settings.quant or DEFAULT_QUANT)
-        checkpoint = open_checkpoint(name)
+        checkpoint = open_checkpoint(name, check_supported)
         if (settings.peers or settings.peer_servers) and (checkpoint.kind != "gguf" or quant):
             raise ArgumentError("--peer compares on one file, so give a GGUF file with -m, and no --quant")
         label = Path(name).absolute().name.removesuffix(".gguf") + (f" at {quant}" if quant else "")
