@@ -10,6 +10,7 @@ import fatsimd
 import ggufs
 from fatsimd import _native
 from fatsimd.cli import main
+from fatsimd.core import packing_cache
 
 IDS = [5, 6, 7]
 
@@ -68,18 +69,45 @@ def test_another_packing_version_misses(tiny_gguf, monkeypatch):
         lambda data: data[:-64],
         lambda data: data + b"\0",
         lambda data: bytes(len(data)),
-        lambda data: data.replace(b"packed 1", b"packed 2"),
+        lambda data: data.replace(b"packed 2", b"packed 3"),
         lambda data: data[:16] + b"0" * 32 + data[48:],
         lambda data: data.replace(b"[0, ", b"[64,"),
+        lambda data: data[:-999] + bytes([data[-999] ^ 1]) + data[-998:],
     ],
-    ids=["empty", "header", "truncated", "longer", "zeros", "version", "foreign", "index"],
+    ids=["empty", "header", "truncated", "longer", "zeros", "version", "foreign", "index", "weights"],
 )
 def test_a_damaged_file_is_a_miss_and_is_replaced(damage, tiny_gguf, folder):
     cached(tiny_gguf)
     (path,) = folder.iterdir()
     path.write_bytes(damage(path.read_bytes()))
-    assert cached(tiny_gguf)["reason"] == "unsound_file"
+    with pytest.warns(UserWarning, match=f"{path.name}: .* packed cache is damaged"):
+        assert cached(tiny_gguf)["reason"] == "unsound_file"
     assert cached(tiny_gguf)["status"] == "hit"
+
+
+def test_the_weights_are_read_only_after_another_program_wrote(tiny_gguf, folder, monkeypatch):
+    path = folder / f"{cached(tiny_gguf)['key']}.packed"
+    with monkeypatch.context() as patch:
+        patch.delattr(packing_cache, "_checksum")
+        assert cached(tiny_gguf)["status"] == "hit"
+    path.write_bytes(path.read_bytes())
+    assert cached(tiny_gguf)["status"] == "hit"
+    monkeypatch.delattr(packing_cache, "_checksum")
+    assert cached(tiny_gguf)["status"] == "hit"
+
+
+def test_silent_damage_is_blamed_on_the_cache_and_repaired(tiny_gguf, folder, capsys):
+    path, other = (folder / f"{cached(tiny_gguf, quant=quant)['key']}.packed" for quant in (None, "q8_0"))
+    before, sound = path.stat(), path.read_bytes()
+    path.write_bytes(sound[:-8192] + b"\xff" * 8192)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for options in ({}, {"logprobs": 1}):
+        with pytest.raises(fatsimd.Error, match=f"NaN.*{path.name}.*`fatsimd cache`"):
+            fatsimd.load(tiny_gguf, cache_packed=True).generate(IDS, 1, **options)
+    gc.collect()
+    assert main(["cache", "-m", str(tiny_gguf)]) == 0
+    lines = {f"{path}: damaged; removed", f"{other}: sound", f"{path}: rebuilt from {tiny_gguf}"}
+    assert set(capsys.readouterr().out.splitlines()) == lines and path.read_bytes() == sound
 
 
 def test_the_least_recently_used_goes_first(tmp_path, folder, monkeypatch):

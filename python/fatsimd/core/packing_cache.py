@@ -1,7 +1,9 @@
 """Packed matrices on disk. A hit maps the file, so nothing is packed, copied or even read in advance.
 
 A file is a header, a JSON index of each matrix's offset and length, and the matrices. A wrong key,
-length or index makes it a miss. The matrices' own bytes are not checked: that would cost what a hit saves.
+length or index makes it a miss. Checking the matrices' CRC would cost what a hit saves, so a load does that
+only if something else has written to the file. To tell, each use sets the file's modification time to a
+whole second, which the time of a write almost never is.
 """
 
 import contextlib
@@ -13,7 +15,7 @@ import re
 import struct
 import time
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,8 +23,11 @@ from fatsimd import _native
 from fatsimd._errors import ArgumentError
 from fatsimd.core.caches import cache_folder, replacing
 
-_MAGIC = b"fatsimd packed 1"
-_HEADER = struct.Struct("<16s32sQII")  # the magic, the key, the file's length, the index's length and CRC
+_MAGIC = b"fatsimd packed 2"
+_OLD_MAGIC = b"fatsimd packed 1"  # of files without a CRC of their matrices
+# The magic, the key, the file's length, the index's length and CRC, and the matrices' CRC.
+_HEADER = struct.Struct("<16s32sQIII")
+_SECOND = 1_000_000_000
 _ALIGNMENT = 64
 _HUGE_PAGE = 2 << 20
 _ABANDONED_SECONDS = 3600
@@ -45,11 +50,27 @@ def make_key(*sources: Any) -> str:
 
 def read(key: str) -> dict[str, memoryview] | str:
     """Each matrix's bytes by its name, or the reason why there are none."""
-    path = _path(key)
+    found = _open(file_of(key), verify=False)
+    if not isinstance(found, str):
+        _mark_used(file_of(key))
+    return found
+
+
+def check_files() -> Iterator[tuple[Path, str | None]]:
+    """Reads every file whole. Yields it with the reason why it cannot be used, or with None."""
+    for path in sorted(file_of("").parent.glob("*.packed")):
+        found = _open(path, verify=True)
+        yield path, found if isinstance(found, str) else None
+
+
+def _open(path: Path, *, verify: bool) -> dict[str, memoryview] | str:
     try:
         with path.open("rb") as file:
             contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        matrices = _parse(memoryview(contents), key)
+            was_written_to = os.fstat(file.fileno()).st_mtime_ns % _SECOND != 0
+        if contents[: len(_MAGIC)] == _OLD_MAGIC:
+            return "other_layout"
+        matrices, checksum = _parse(memoryview(contents), path.stem)
     except (FileNotFoundError, NotADirectoryError):
         return "not_cached"
     except OSError:
@@ -59,9 +80,23 @@ def read(key: str) -> dict[str, memoryview] | str:
     if hasattr(mmap, "MADV_HUGEPAGE"):
         with contextlib.suppress(OSError):  # for pages that must be read from the disk again
             contents.madvise(mmap.MADV_HUGEPAGE)
-    with contextlib.suppress(OSError):
-        os.utime(path)  # eviction goes by this time, since access times are often not kept
+    if (verify or was_written_to) and _checksum(matrices.values()) != checksum:
+        return "unsound_file"
     return matrices
+
+
+def _mark_used(path: Path) -> None:
+    """Eviction goes by this time too, since access times are often not kept."""
+    now = time.time_ns() // _SECOND * _SECOND
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(now, now))
+
+
+def _checksum(pieces: Iterable[memoryview]) -> int:
+    checksum = 0
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
 def write(key: str, matrices: Mapping[str, _native.Matrix]) -> str | None:
@@ -71,24 +106,26 @@ def write(key: str, matrices: Mapping[str, _native.Matrix]) -> str | None:
         extents[name] = end, matrix.nbytes
         end += _aligned(matrix.nbytes)
     index = json.dumps(extents).encode()
-    length, limit, path = _aligned(_HEADER.size + len(index)) + end, size_limit(), _path(key)
+    length, limit, path = _aligned(_HEADER.size + len(index)) + end, size_limit(), file_of(key)
     if length > limit:
         return "over_limit"
-    header = _HEADER.pack(_MAGIC, key.encode(), length, len(index), zlib.crc32(index))
+    pieces = [matrix.packed() for matrix in matrices.values()]
+    header = _HEADER.pack(_MAGIC, key.encode(), length, len(index), zlib.crc32(index), _checksum(pieces))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         _evict(path, limit - length)
         with replacing(path) as file:
-            _write_aligned(file, [memoryview(header + index), *(each.packed() for each in matrices.values())])
+            _write_aligned(file, [memoryview(header + index), *pieces])
             file.flush()
             os.fsync(file.fileno())  # without it, a crash could leave a file of the right length with holes
+        _mark_used(path)
         _evict(path, limit - length)  # others may have written meanwhile
     except OSError:
         return "unwritable"
     return None
 
 
-def _path(key: str) -> Path:
+def file_of(key: str) -> Path:
     return cache_folder() / "packed" / f"{key}.packed"
 
 
@@ -96,15 +133,15 @@ def _aligned(nbytes: int) -> int:
     return nbytes + -nbytes % _ALIGNMENT
 
 
-def _parse(contents: memoryview, key: str) -> dict[str, memoryview]:
-    *identity, index_bytes, checksum = _HEADER.unpack_from(contents)
+def _parse(contents: memoryview, key: str) -> tuple[dict[str, memoryview], int]:
+    """The matrices, and the CRC that they should have."""
+    *identity, index_bytes, index_checksum, checksum = _HEADER.unpack_from(contents)
     index = contents[_HEADER.size : _HEADER.size + index_bytes]
-    if identity != [_MAGIC, key.encode(), len(contents)] or zlib.crc32(index) != checksum:
+    if identity != [_MAGIC, key.encode(), len(contents)] or zlib.crc32(index) != index_checksum:
         raise ValueError("not the file that was written under this key")
     data = contents[_aligned(_HEADER.size + index_bytes) :]
-    return {
-        name: data[start : start + size] for name, (start, size) in dict(json.loads(bytes(index))).items()
-    }
+    extents = dict(json.loads(bytes(index)))
+    return {name: data[start : start + size] for name, (start, size) in extents.items()}, checksum
 
 
 def _write_aligned(file: IO[bytes], pieces: Iterable[memoryview]) -> None:

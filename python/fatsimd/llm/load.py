@@ -53,6 +53,7 @@ def load_engine(
     packed = cached.matrices if cached else None
     weights = Weights(checkpoint, architecture.stored_name, recipe, architecture.layers, packed)
     network = CausalNetwork(graph, thread_limit, architecture.forward(graph, weights))
+    network.packed_file = cached.mapped_file if cached else None
     weights.check_all_used()
 
     notes = weight_notes(architecture, weights) + architecture.notes(network.context)

@@ -8,6 +8,7 @@ import math
 import struct
 from array import array
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fatsimd._errors import Error
@@ -16,6 +17,10 @@ from fatsimd.llm.generate.options import Options
 
 _PARAMETERS = struct.Struct("=QIIIffI")  # the layout of fatsimd_sampling
 _DAMAGED = "the model's logits are NaN, so its weights are damaged; convert or download it again"
+_DAMAGED_CACHE = (
+    "the logits are NaN, and the weights came from the packed cache, {}; run `fatsimd cache` to check it, "
+    "and if it is sound, convert or download the model again"
+)
 
 Row = Any  # a buffer of one float32 for each token
 
@@ -50,7 +55,9 @@ class _RowPlan:
 class Sampler:
     """It keeps no state of any sequence, so one serves a whole scheduler. For one thread at a time."""
 
-    def __init__(self, vocabulary: int) -> None:
+    def __init__(self, vocabulary: int, packed_file: Path | None = None) -> None:
+        """`packed_file` is the packed cache's, if the weights come from there. An error then names it."""
+        self._damaged = _DAMAGED_CACHE.format(packed_file) if packed_file else _DAMAGED
         x, probabilities, width = external(vocabulary), scratch(vocabulary), {"width": vocabulary}
         self._parameters, parameters = bytearray(_PARAMETERS.size), external(_PARAMETERS.size // WORD)
         self._scale, scale = array("f", [1]), external(1)
@@ -72,13 +79,13 @@ class Sampler:
             _PARAMETERS.pack_into(self._parameters, 0, options.seed, options.choice, position, *filters, 0)
             token = self._draw(row)
         if math.isnan(row[token]):
-            raise Error(_DAMAGED)
+            raise Error(self._damaged)
         return token
 
     def log_probability(self, row: Row, token: int, alternatives: int) -> LogProbability:
         total = self._logsumexp(row)
         if not math.isfinite(total):
-            raise Error(_DAMAGED)
+            raise Error(self._damaged)
         top: list[int] = []
         if alternatives:
             top = [self._argmax(row)] if alternatives == 1 else _top(row, alternatives)

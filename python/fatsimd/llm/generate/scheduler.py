@@ -59,7 +59,7 @@ class Scheduler:
         self._workspace = CausalWorkspace(network, runner.plans.main, network.cache(slots + kept))
         self._workspace.cache.limit(memory)
         self._prefixes = PrefixCache(self._workspace.cache, slots + kept)
-        self._vocabulary, self._sampler = network.vocabulary, Sampler(network.vocabulary)
+        self._vocabulary, self._sampler = network.vocabulary, Sampler(network.vocabulary, network.packed_file)
         self._logits: list[memoryview] = []
         self._grow_logits(1)
         self._has_preempted = False  # if so, memory is short, and no sequence starts until one ends

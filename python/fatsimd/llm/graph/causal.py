@@ -1,6 +1,7 @@
 """What a causal decoder adds to a network: attention over a KV cache, and logits for some of the rows."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from fatsimd import _native
@@ -52,6 +53,7 @@ class CausalGraph(Graph):
 
 class CausalNetwork(Network):
     graph: CausalGraph
+    packed_file: Path | None = None  # of the packed cache, if the weights are mapped from it
 
     def __init__(self, graph: CausalGraph, threads: int, logits: Value) -> None:
         super().__init__(graph, threads)

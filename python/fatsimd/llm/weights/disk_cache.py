@@ -1,5 +1,6 @@
 """Gets a model's packed weights from the disk cache, and puts them there."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,19 @@ class CacheLookup:
     matrices: Mapping[str, memoryview]
     reason: str  # for the receipt, if any matrix has to be packed after all
 
+    @property
+    def mapped_file(self) -> Path | None:
+        return packing_cache.file_of(self.key) if self.matrices else None
+
 
 def find_packed(checkpoint: Checkpoint, recipe: str | None) -> CacheLookup:
     packing_cache.size_limit()  # so that an invalid limit is reported before the packing, not after
     stamps = {path: stamp(path) for path in checkpoint.files}
     key = packing_cache.make_key(list(stamps.values()), recipe)
     found = packing_cache.read(key)
+    if found == "unsound_file":
+        damage = f"this file of the packed cache is damaged, so it is rebuilt from {checkpoint.name}"
+        warnings.warn(f"{packing_cache.file_of(key)}: {damage}", stacklevel=4)
     if isinstance(found, str):  # the reason for a miss
         return CacheLookup(key, stamps, {}, found)
     return CacheLookup(key, stamps, found, "other_layout")
