@@ -12,6 +12,14 @@ library_args += {
   'darwin': ['-D_DARWIN_C_SOURCE'],
   'windows': ['-D__USE_MINGW_ANSI_STDIO=1', '-DFATSIMD_BUILDING_SHARED'],
 }.get(host_machine.system(), [])
+if host_machine.system() in ['windows', 'cygwin'] and host_machine.cpu_family() == 'x86_64' and cc.get_id() == 'gcc'
+  # gcc spills AVX vectors with aligned moves to a stack that it aligns only to 16 bytes (GCC bug 54412).
+  unaligned_moves = '-Wa,-muse-unaligned-vector-move'
+  if not cc.has_argument(unaligned_moves)
+    error('with gcc on Windows, fatsimd needs binutils 2.38 or later; update it, or use LLVM-MinGW or zig cc')
+  endif
+  library_args += unaligned_moves
+endif
 if get_option('fuzzers')
   library_args += ['-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all']
 endif

@@ -11,6 +11,12 @@ HANDLE = 0x7F00_0000_0001
 TYPES = {0: np.float32, 3: np.int8, 10: np.int32, 28: ml_dtypes.float8_e4m3fn}
 
 
+class CUBLASError(RuntimeError):
+    def __init__(self, status):
+        super().__init__(f"the status {status}")
+        self.status = status
+
+
 def _matrices(address, element, rows, columns, leading, stride, count):
     size = np.dtype(TYPES[element]).itemsize
     assert leading >= rows and not any(x % 16 for x in (address, rows, columns, leading, stride))
@@ -47,6 +53,7 @@ def bindings(current_stream):
         current_stream().add(lambda: _multiply(*arrays, *scalars))
 
     return SimpleNamespace(
+        CUBLASError=CUBLASError,
         gemmStridedBatchedEx=gemm,
         getPointerMode=modes.__getitem__,
         setPointerMode=modes.__setitem__,

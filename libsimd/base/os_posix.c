@@ -8,6 +8,15 @@
 #include <time.h>
 #include <unistd.h>
 
+#ifdef __APPLE__
+/* There CLOCK_MONOTONIC counts whole microseconds, and MADV_DONTNEED keeps the pages' content. */
+#define FINE_CLOCK CLOCK_UPTIME_RAW
+#define DISCARD MADV_FREE
+#else
+#define FINE_CLOCK CLOCK_MONOTONIC
+#define DISCARD MADV_DONTNEED
+#endif
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
 static void (*in_child)(void);
@@ -19,7 +28,7 @@ const char *fs_getenv(const char *name) {
 
 uint64_t fs_now(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(FINE_CLOCK, &now);
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
@@ -82,7 +91,7 @@ void fs_unmap(void *data, size_t bytes) { munmap(data, bytes); }
 void fs_discard(void *data, size_t bytes) {
     size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)data % page;
     if (bytes >= before + page)
-        madvise((char *)data + before, (bytes - before) / page * page, MADV_DONTNEED);
+        madvise((char *)data + before, (bytes - before) / page * page, DISCARD);
 }
 
 void fs_forgo_huge_pages(void *data, size_t bytes) {

@@ -289,6 +289,30 @@ def test_a_failure_gives_the_whole_result_unless_the_back_end_was_named(cuda, mo
         exact.matmul(left, right, backend="cuda", substrate="int8")
 
 
+@pytest.mark.parametrize(
+    ("substrate", "status", "reason"),
+    [
+        ("int8", 3, "out_of_memory"),
+        ("int8", 15, "not_supported"),
+        ("int8", 13, "device_lost"),
+        ("fp8", 3, "out_of_memory"),
+        ("fp8", 15, "not_supported"),
+    ],
+)
+def test_the_statuses_of_cublas(cuda, monkeypatch, substrate, status, reason):
+    def refuse(*_):
+        raise host_cublas.CUBLASError(status)
+
+    a, b = normal((3, 4), (4, 2))
+    as_the_cpu(a, b, "cuda", substrate)
+    monkeypatch.setattr(cupy.cuda.cublas, "gemmStridedBatchedEx", refuse)
+    monkeypatch.setattr(host_cublas.Lt, "cublasLtMatmul", lambda *_: status)
+    with cupy.Device(0):
+        found, facts = run(cupy.asarray(a), cupy.asarray(b), substrate=substrate)
+    assert_same(found.get(), by_fractions(a, b))
+    assert (facts["backend"], facts["reason"]) == ("cpu", reason)
+
+
 def test_a_result_that_the_device_cannot_take_back_stays_in_numpy(cuda, monkeypatch, fallbacks):
     with cupy.Device(0):
         x = cupy.asarray(np.ones((2, 2)))

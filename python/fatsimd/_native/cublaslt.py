@@ -14,6 +14,12 @@ _DESC_TRANSA, _DESC_FAST_ACCUM = 3, 25
 _LAYOUT_BATCH_COUNT, _LAYOUT_STRIDED_BATCH_OFFSET = 5, 6
 
 
+class StatusError(OSError):
+    def __init__(self, function: str, status: int) -> None:
+        super().__init__(f"{function} gave the status {status}")
+        self.status = status
+
+
 class Context(NamedTuple):
     version: int  # of the cuBLAS that is loaded
     handle: int  # cuBLAS's, which serves cuBLASLt too
@@ -43,7 +49,7 @@ def multiply_fp8(context: Context, a: Matrices, b: Matrices, sums: Matrices, bet
 
     def call(name: str, *args: Any) -> None:
         if status := getattr(library, f"cublasLt{name}")(*args):
-            raise OSError(f"cublasLt{name} gave the status {status}")
+            raise StatusError(f"cublasLt{name}", status)
 
     def descriptor(kind: str, args: tuple[Any, ...], attributes: dict[int, Any]) -> Any:
         made = address()

@@ -1,6 +1,7 @@
 """What the library found on this machine."""
 
 import functools
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,31 +39,57 @@ def require_memory(what: str, nbytes: int) -> int:
     Returns the bytes that are known to be left after that.
     """
     available = available_memory()
-    if available is not None and nbytes > available:
+    # Windows refuses an allocation itself, and has already subtracted those that are not yet touched.
+    if available is not None and nbytes > available and sys.platform != "win32":
         raise OutOfMemoryError(
             f"not enough memory: {what} needs {nbytes / 1e6:,.0f} MB, but only {available / 1e6:,.0f} MB "
             "are available; use a smaller model or format"
         )
-    return 0 if available is None else available - nbytes
+    return 0 if available is None else max(available - nbytes, 0)
 
 
 def available_memory(root: Path = Path("/")) -> int | None:
     """Free and reclaimable bytes and swap, within this process's cgroups. None where that is unknown."""
+    if sys.platform in ("darwin", "win32"):
+        from fatsimd._native import system_memory
+
+        return system_memory.on_macos() if sys.platform == "darwin" else system_memory.on_windows()
+    return _available_on_linux(root)
+
+
+def _available_on_linux(root: Path) -> int | None:
     system = _numbers(root / "proc/meminfo")
     if "MemAvailable:" not in system:
         return None
     swap = 1024 * system.get("SwapFree:", 0)
-    least = 1024 * system["MemAvailable:"] + swap
+    memory = 1024 * system["MemAvailable:"]
+    both = memory + swap
     for line in _text(root / "proc/self/cgroup").splitlines():
         _, controllers, group = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        limit_file, usage = ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
         for level in (Path(group), *Path(group).parents):
             folder = root / "sys/fs/cgroup" / ("memory" if controllers else "") / level.relative_to("/")
-            if (limit := _text(folder / limit_file).strip()).isdigit():
-                least = min(least, int(limit) - _numbers(folder / "memory.stat").get(usage, 0) + swap)
-    return max(least, 0)
+            stat = _numbers(folder / "memory.stat")
+            # Shared memory and tmpfs count as page cache, but cannot be dropped.
+            if controllers:  # version 1 limits the sum of memory and swap, and version 2 each of them
+                used = stat.get("total_rss", 0) + stat.get("total_shmem", 0)
+                memory = _within(memory, folder / "memory.limit_in_bytes", used)
+                both = _within(both, folder / "memory.memsw.limit_in_bytes", used + stat.get("total_swap", 0))
+            else:
+                memory = _within(memory, folder / "memory.max", stat.get("anon", 0) + stat.get("shmem", 0))
+                swap = _within(swap, folder / "memory.swap.max", _number(folder / "memory.swap.current") or 0)
+    return min(memory + swap, both)
+
+
+def _within(room: int, limit_file: Path, used: int) -> int:
+    limit = _number(limit_file)
+    return room if limit is None else max(min(room, limit - used), 0)
+
+
+def _number(path: Path) -> int | None:
+    """None for "max" too."""
+    return int(text) if (text := _text(path).strip()).isdigit() else None
 
 
 def _text(path: Path) -> str:

@@ -27,6 +27,12 @@ class DeviceMemoryError(DeviceError, OutOfMemoryError):
     reason = "out_of_memory"
 
 
+class NotSupportedError(DeviceError, UnsupportedError):
+    """The vendor's library has no kernel for this work on this device."""
+
+    reason = "not_supported"
+
+
 class DeviceLostError(DeviceError):
     """The device failed while it worked."""
 

@@ -5,6 +5,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -28,7 +29,7 @@ _TARGETS = {
     **dict.fromkeys(("avx2", "avxvnni"), c_source.AVX2),
     **dict.fromkeys(("avx512", "avx512vnni", "amx"), c_source.AVX512),
 }
-_FLAGS = "-std=gnu11", "-shared", "-fPIC", "-w", "-ffp-contract=off", "-fno-fast-math", "-fno-math-errno"
+_FLAGS = "-std=gnu11", "-shared", "-w", "-ffp-contract=off", "-fno-fast-math", "-fno-math-errno"
 # Despite _FLAGS, these would link in code that makes the thread which loads it flush subnormals.
 _INSTEAD = {"-Ofast": "-O3", "-funsafe-math-optimizations": "-fno-fast-math"}
 
@@ -37,10 +38,21 @@ def target_for(isa: str) -> Target:
     return _TARGETS.get(isa, c_source.BASELINE)
 
 
+def split_command(command: str) -> list[str]:
+    """The program's path may have spaces, with or without quotes around it."""
+    ends = [word.end() for word in re.finditer(r"\S+", command)][1:]
+    end = next((end for end in reversed(ends) if shutil.which(command[:end])), 0)
+    lexer = shlex.shlex(command[end:], posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    if sys.platform == "win32":
+        lexer.escape, lexer.quotes = "", '"'
+    return [command[:end], *lexer] if end else list(lexer)
+
+
 def _compilers() -> Iterator[list[str]]:
     """CC if it is set, which may have flags; else the system's, and then the ziglang package's."""
     try:
-        chosen = shlex.split(os.environ.get("CC", ""), posix=os.name == "posix")
+        chosen = split_command(os.environ.get("CC", "").strip())
     except ValueError as error:
         raise UnsupportedError(f'CC is not a command ({error}); correct it, or use backend="vm"') from None
     if chosen:
@@ -55,7 +67,7 @@ def _compilers() -> Iterator[list[str]]:
 
 def _source(bodies: Sequence[tuple[Target, str]]) -> str:
     export = "__declspec(dllexport)" if sys.platform == "win32" else '__attribute__((visibility("default")))'
-    intrinsics = "#include <immintrin.h>" if any(target.features for target, _ in bodies) else ""
+    intrinsics = c_source.INTRINSICS if any(target.features for target, _ in bodies) else ""
     sections = []
     for target in dict.fromkeys(target for target, _ in bodies):
         functions = [
@@ -73,7 +85,8 @@ def _compile(source: str, library: Path) -> None:
     library.with_suffix(".c").write_text(source, "utf-8")
     for compiler in _compilers():
         level = [] if any(word.startswith("-O") for word in compiler) else ["-O2"]
-        command = [*compiler, *level, *_FLAGS, str(library.with_suffix(".c")), "-o", str(library)]
+        pic = [] if sys.platform == "win32" else ["-fPIC"]  # a DLL needs none, and clang may refuse it
+        command = [*compiler, *level, *pic, *_FLAGS, str(library.with_suffix(".c")), "-o", str(library)]
         try:
             done = subprocess.run(
                 command, capture_output=True, errors="replace", timeout=_SECONDS, check=False

@@ -38,10 +38,27 @@ PREAMBLE = """\
 #else
 #pragma GCC optimize("fp-contract=off", "no-strict-aliasing", "no-tree-ter")
 #define UNROLLED(i, count) _Pragma("GCC unroll 64") for (int i = 0, i##_end = (int)(count); i < i##_end; i++)
+#if defined(__x86_64__) && (defined(_WIN64) || defined(__CYGWIN__))
+/* Here gcc spills AVX vectors with aligned moves to a stack that it aligns only to 16 bytes (GCC bug 54412).
+ * These assembler macros replace each such move with its unaligned twin. */
+#define UNALIGNED(from, to) ".macro " #from " operands:vararg\\n" #to " \\\\operands\\n.endm\\n"
+__asm__(".ifndef .Lfs_unaligned\\n.set .Lfs_unaligned, 1\\n"
+        UNALIGNED(vmovaps, vmovups) UNALIGNED(vmovapd, vmovupd) UNALIGNED(vmovdqa, vmovdqu)
+        UNALIGNED(vmovdqa32, vmovdqu32) UNALIGNED(vmovdqa64, vmovdqu64) ".endif");
+#endif
 #endif
 #define INLINE static inline __attribute__((always_inline, unused)) TARGET
 #define KERNEL static __attribute__((noinline, unused)) TARGET
 """
+
+INTRINSICS = """\
+#include <immintrin.h>
+#if defined(__clang__) && defined(_MSC_VER) /* its immintrin.h may leave out sets that no flag asks for */
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <avx512fintrin.h>
+#endif"""
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "=="}
 _EXPRESSIONS = {

@@ -77,6 +77,7 @@ def export(graph: Graph, schedule: Schedule, image: Image, name: str) -> tuple[s
         "places": places,
         "steps": steps,
         "common": c_source.PREAMBLE + library_file("dsp.h") + library_file("executor.h"),
+        "intrinsics": c_source.INTRINSICS,
         "versions": c_source.with_suffixes(f"{baseline}\n\n#ifdef FS_VERSIONS\n{avx2}\n{avx512}\n#endif"),
         "image": _rows(image.words.tolist()),
         "constants": _rows(map(_literal, image.constants.tolist())),
