@@ -53,6 +53,7 @@ class Architecture(ABC):
     `__init__`, and writes `forward`."""
 
     gguf_name: str
+    shape: Shape
     stored_names: Mapping[str, str] = STORED_NAMES
     config_defaults: Mapping[str, Any] = {}  # of its class in transformers, which config.json may leave out
     config_supported: Mapping[str, tuple[Any, ...]] = CONFIG_SUPPORTED | SILU

@@ -223,7 +223,7 @@ def _remote_files(repository: str, revision: str) -> list[str]:
 def _remote_head(repository: str, revision: str, file: str) -> bytes:
     """The first bytes of a file. Empty if the hub refuses them: the download will then say why."""
     from huggingface_hub import constants, get_session, hf_hub_url
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     url, client = hf_hub_url(repository, file, revision=revision), cast(Any, get_session())
     headers = build_hf_headers() | {"Range": f"bytes=0-{_GGUF_HEAD_BYTES - 1}"}
