@@ -41,10 +41,10 @@ PREAMBLE = """\
 #if defined(__x86_64__) && (defined(_WIN64) || defined(__CYGWIN__))
 /* Here gcc spills AVX vectors with aligned moves to a stack that it aligns only to 16 bytes (GCC bug 54412).
  * These assembler macros replace each such move with its unaligned twin. */
-#define UNALIGNED(from, to) ".macro " #from " operands:vararg\\n" #to " \\\\operands\\n.endm\\n"
+#define FS_RENAME(from, to) ".macro " #from " operands:vararg\\n" #to " \\\\operands\\n.endm\\n"
 __asm__(".ifndef .Lfs_unaligned\\n.set .Lfs_unaligned, 1\\n"
-        UNALIGNED(vmovaps, vmovups) UNALIGNED(vmovapd, vmovupd) UNALIGNED(vmovdqa, vmovdqu)
-        UNALIGNED(vmovdqa32, vmovdqu32) UNALIGNED(vmovdqa64, vmovdqu64) ".endif");
+        FS_RENAME(vmovaps, vmovups) FS_RENAME(vmovapd, vmovupd) FS_RENAME(vmovdqa, vmovdqu)
+        FS_RENAME(vmovdqa32, vmovdqu32) FS_RENAME(vmovdqa64, vmovdqu64) ".endif");
 #endif
 #endif
 #define INLINE static inline __attribute__((always_inline, unused)) TARGET
