@@ -226,8 +226,8 @@ def test_bad_arguments_are_refused_and_harm_nothing(source, out, capsys):
     original = source.read_bytes()
     os.link(source, out)
     for target, recipe, cause in [
-        (source, "q4_0", "own file"),
-        (out, "q4_0", "own file"),
+        (source, "q4_0", "same file as an input"),
+        (out, "q4_0", "same file as an input"),
         (out.parent, "q4_0", "directory"),
         (out.parent / "missing/x.gguf", "q4_0", "does not exist"),
         (out.with_name("x.gguf"), "q9", "q4_k_m"),

@@ -1,12 +1,14 @@
 """Files that only save time. Losing one, or being unable to write it, is never an error."""
 
-import contextlib
 import json
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+from fatsimd.core.partial_files import replacing
+
+__all__ = ["cache_folder", "read_record", "replacing", "write_record"]
 
 
 def cache_folder() -> Path:
@@ -18,19 +20,6 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("fatsimd", appauthor=False)
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Writes atomically: yields a temporary file, which is renamed to `path` if the block succeeds."""
-    partial = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.partial")
-    try:
-        with partial.open("xb") as file:
-            yield file
-        partial.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def read_record(name: str, schema: int) -> dict[str, Any] | None:

@@ -7,7 +7,7 @@ import datetime
 import json
 from pathlib import Path
 
-from fatsimd.core.caches import replacing
+from fatsimd.core.partial_files import replacing
 from fatsimd.devtools.bench.report import Record
 
 SCHEMA = 1

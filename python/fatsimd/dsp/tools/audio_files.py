@@ -4,7 +4,6 @@ import contextlib
 import math
 import os
 import re
-import shutil
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from fatsimd._errors import ArgumentError, FileError
-from fatsimd.core.caches import replacing
+from fatsimd.core import output_files
 from fatsimd.dsp.analysis.extras import need
 from fatsimd.dsp.ir import Floats
 
@@ -174,9 +173,7 @@ def _check_space_and_sync(file: IO[bytes]) -> None:
 @contextlib.contextmanager
 def writing(path: Path, encoding: Encoding, tags: dict[str, str]) -> Iterator[Callable[[Floats], None]]:
     """Gives a function that takes blocks. `path` is replaced only once the new file is whole and on disk."""
-    soundfile, target, frames = _soundfile(), path.resolve(), 0
-    if target.exists() and not target.is_file():
-        raise FileError(f"{path}: is not a plain file; audio is written under another name and then renamed")
+    soundfile, frames = _soundfile(), 0
     incomplete = FileError(f"{path}: could not be written to its end, and is unchanged; is the disk full?")
 
     def write(block: Floats) -> None:
@@ -189,7 +186,7 @@ def writing(path: Path, encoding: Encoding, tags: dict[str, str]) -> Iterator[Ca
         except AssertionError:  # soundfile's answer to a short write
             raise incomplete from None
 
-    with replacing(target) as partial:
+    with output_files.writing(path, seekable=True) as partial:
         try:
             file = soundfile.SoundFile(
                 partial.name, "w", encoding.rate, encoding.channels, encoding.subtype, format=encoding.format
@@ -208,5 +205,3 @@ def writing(path: Path, encoding: Encoding, tags: dict[str, str]) -> Iterator[Ca
             _check_space_and_sync(partial)
         except (soundfile.LibsndfileError, OSError):
             raise incomplete from None
-        with contextlib.suppress(OSError):
-            shutil.copymode(target, partial.name)

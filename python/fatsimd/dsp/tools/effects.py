@@ -79,6 +79,13 @@ def load(path: Path) -> Source:
     return effect
 
 
+def source_files(path: Path) -> list[Path]:
+    """The effect's file, and the modules that have been imported from its folder."""
+    folder = str(path.resolve().parent)
+    files = (getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values()))
+    return [*(Path(file) for file in files if isinstance(file, str) and file.startswith(folder)), path]
+
+
 def takes_input(source: Source) -> bool:
     return source.channels > 0 if isinstance(source, Graph) else tracer.takes_input(source)
 

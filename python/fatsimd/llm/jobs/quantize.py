@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fatsimd import _native
-from fatsimd._errors import ArgumentError, FileError
+from fatsimd._errors import FileError
 from fatsimd.core.checks import thread_count
 from fatsimd.core.convert import convert, rows_at_once
 from fatsimd.core.machine import formats
-from fatsimd.core.output_files import writing
+from fatsimd.core.output_files import check_outputs, writing
 from fatsimd.llm.architectures import architecture_of, check_supported
 from fatsimd.llm.architectures.base import Architecture
 from fatsimd.llm.files.checkpoint import Checkpoint, open_checkpoint
 from fatsimd.llm.files.gguf import Metadata
 from fatsimd.llm.files.gguf_writer import MetadataValue, OutputTensor, encode_value, write_gguf
 from fatsimd.llm.graph.causal import CausalGraph
+from fatsimd.llm.jobs.model_files import model_files
 from fatsimd.llm.load import weight_notes
 from fatsimd.llm.tokenizer.from_folder import folder_vocabulary
 from fatsimd.llm.tokenizer.to_gguf import vocabulary_metadata, vocabulary_notes
@@ -40,7 +41,7 @@ def quantize_model(
     """
     recipe, thread_limit = find_recipe(quant), thread_count(threads)
     checkpoint = open_checkpoint(model, check_supported)
-    _check_destination(Path(out), checkpoint)
+    check_outputs([Path(out)], model_files(checkpoint))
     architecture = architecture_of(checkpoint)
     weights = MetaWeights(checkpoint, architecture.stored_name, recipe, architecture.layers)
     architecture.forward(CausalGraph("f16"), weights)  # names and checks every tensor
@@ -78,15 +79,6 @@ def quantize_model(
         warnings.warn(f"{checkpoint.name}: {note}", stacklevel=2)
     _write(Path(out), metadata, entries, alignment)
     return entries
-
-
-def _check_destination(out: Path, checkpoint: Checkpoint) -> None:
-    if out.exists() and not out.is_file():
-        raise FileError(f"{out}: is not a regular file, so it cannot be replaced; give a file's name")
-    if out.exists() and any(map(out.samefile, checkpoint.files)):
-        raise ArgumentError(
-            f"{out}: is the model's own file, and quantizing cannot be undone; give a new name"
-        )
 
 
 def _requantizing_notes(parts: Sequence[StoredMatrix]) -> list[str]:
@@ -133,7 +125,7 @@ def _matrix_entry(
 
 def _write(out: Path, metadata: dict[str, bytes], entries: Sequence[OutputTensor], alignment: int) -> None:
     needed = sum(map(len, metadata.values())) + sum(entry.nbytes for entry in entries)
-    with writing(out) as file:
+    with writing(out, seekable=True) as file:
         disk = shutil.disk_usage(out.resolve().parent)
         if disk.total and needed > disk.free:  # some network file systems report nothing
             raise FileError(

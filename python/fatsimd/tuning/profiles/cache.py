@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fatsimd._errors import FileError
-from fatsimd.core.caches import cache_folder, replacing
+from fatsimd.core.caches import cache_folder
+from fatsimd.core.partial_files import replacing
 
 _MAX_SUBJECTS = 32
 _LOCK_TIMEOUT_SECONDS = 10

@@ -1,0 +1,16 @@
+"""The files that a job must not write, since its model is read from them."""
+
+from pathlib import Path
+
+from fatsimd.llm.files.checkpoint import Checkpoint
+from fatsimd.llm.files.hub import OPTIONAL
+from fatsimd.llm.files.safetensors import INDEX, SINGLE
+
+
+def model_files(checkpoint: Checkpoint) -> list[Path]:
+    """Of a folder also those that it lacks, since the next load would take an output for one of them."""
+    if checkpoint.kind == "gguf":
+        return list(checkpoint.files)
+    folder = checkpoint.location
+    named = (folder / name for name in (INDEX, SINGLE, *OPTIONAL))
+    return [*named, *folder.glob("*.safetensors"), *checkpoint.files]
