@@ -23,7 +23,7 @@ class Trickle(io.BytesIO):
 def test_any_encoding_mark_and_line_end(tmp_path, encoding):
     for first in ["plain", "модели", "一一一模型", "🦙\u2028é"]:
         text = f"{first}\n\n \t\n last"
-        for mark in ["", "\ufeff"]:
+        for mark in ["\ufeff", ""] if first.isascii() or encoding == "utf-8" else ["\ufeff"]:
             for end in ["\n", "\r\n", "\r"]:
                 (tmp_path / "t").write_bytes((mark + text.replace("\n", end)).encode(encoding))
                 assert read_text(tmp_path / "t") == text
@@ -68,6 +68,24 @@ def test_a_fault_names_its_line_after_the_good_ones(tmp_path, data, cause):
     assert next(lines) == (1, "one")
     with pytest.raises(FileError, match=f"bad.txt: {cause}"):
         list(lines)
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS[1:3])
+@pytest.mark.parametrize("text", ["модели и числа\n", "你好 world", "模型"])
+def test_other_wide_text_without_a_mark_gets_the_cause(tmp_path, text, encoding):
+    (tmp_path / "t").write_bytes(text.encode(encoding))
+    with pytest.raises(FileError, match="without a byte-order mark; save the text as UTF-8"):
+        read_text(tmp_path / "t")
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_the_lines_before_a_late_fault_are_right(monkeypatch, encoding):
+    data = "\ufeffone\ntwo\n\udc00 three\n".encode(encoding, "surrogatepass")
+    monkeypatch.setattr(sys, "stdin", types.SimpleNamespace(buffer=Trickle(data)))
+    lines = read_lines("-")
+    assert [next(lines), next(lines)] == [(1, "one"), (2, "two")]
+    with pytest.raises(FileError, match=r"line 3 is not valid .*another encoding;"):
+        next(lines)
 
 
 def test_what_cannot_be_read(tmp_path):

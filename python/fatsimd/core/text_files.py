@@ -1,15 +1,15 @@
-"""Reads a user's text as people save it: UTF-8, UTF-16 or UTF-32, with or without a mark, any line ends.
+"""Reads a user's text as people save it: UTF-8, UTF-16 or UTF-32, with any line ends.
 
-The name "-" is the standard input.
+UTF-16 and UTF-32 need a byte-order mark, unless they begin with ASCII. The name "-" is the standard input.
 """
 
 import codecs
 import contextlib
 import io
+import json
 import os
-import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from fatsimd._errors import FileError
 Source = str | os.PathLike[str]
 
 _MARK = "\ufeff"
-_WIDE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")  # a UTF-32 mark begins with a UTF-16 one
+_MARKED = "utf-8-sig", "utf-16", "utf-32"  # what json.detect_encoding gives for a text with a mark
 _CHUNK = 1 << 16
 
 
@@ -30,25 +30,32 @@ def source_name(source: Source) -> str:
 
 
 def read_text(source: Source) -> str:
-    """Line ends become LF, so that a text gives the same tokens however it was saved."""
-    return "".join(_pieces(source)).removeprefix(_MARK)
+    return "".join(read_pieces(source))
 
 
 def read_lines(source: Source) -> Iterator[tuple[int, str]]:
     """Each line that is not blank, without its end, and its number from 1. Reads only as far as asked."""
-    number = 0
+    return split_lines(read_pieces(source))
+
+
+def split_lines(pieces: Iterable[str], longest: int = sys.maxsize) -> Iterator[tuple[int, str]]:
+    """As `read_lines`. Of a line of more than `longest` characters, only a little more than that is kept."""
+    number, length = 0, 0
     begun: list[str] = []
-    for piece in chain(_pieces(source), ["\n"]):
+    for piece in chain(pieces, ["\n"]):
         *ends, rest = piece.split("\n")
         for end in ends:
             line = "".join([*begun, end]).removeprefix(_MARK)  # files joined with cat keep their marks
-            number, begun = number + 1, []
-            if line.strip():
+            number, length, begun = number + 1, 0, []
+            if len(line) > longest or line.strip():
                 yield number, line
-        begun.append(rest)
+        if length <= longest + len(_MARK):
+            begun.append(rest)
+            length += len(rest)
 
 
-def _pieces(source: Source) -> Iterator[str]:
+def read_pieces(source: Source) -> Iterator[str]:
+    """Line ends become LF, so that a text gives the same tokens however it was saved."""
     name = source_name(source)
     try:
         with _opened(source) as file:
@@ -57,7 +64,7 @@ def _pieces(source: Source) -> Iterator[str]:
                 head += chunk
                 if len(head) >= 4 or head.endswith(b"\n"):  # who wrote a short line may wait for its answer
                     break
-            yield from _decoded(name, _encoding(head), chain([head], chunks, [b""]))
+            yield from _decoded(name, json.detect_encoding(head), chain([head], chunks, [b""]))
     except (OSError, ValueError) as error:
         raise FileError(f"{name}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
@@ -70,45 +77,27 @@ def _opened(source: Source) -> contextlib.AbstractContextManager[Any]:
     return contextlib.nullcontext(sys.stdin.buffer)
 
 
-def _encoding(head: bytes) -> str:
-    for encoding in _WIDE:
-        if head.startswith(_MARK.encode(encoding)):
-            return encoding
-    # Without a mark, wide text shows itself by the zero bytes of its spaces, line ends and Latin letters.
-    zeros = head.count(0)
-    if not zeros or (4 * zeros < len(head) and not _is_garbled(head.replace(b"\0", b""), "utf-8")):
-        return "utf-8"
-    readings = {name: _lenient(head, name) for name in _WIDE if not _is_garbled(head, name)}
-    return max(readings, key=lambda name: _likeness(readings[name]), default="utf-8")
-
-
-def _lenient(head: bytes, encoding: str) -> str:
-    return codecs.getincrementaldecoder(encoding)("replace").decode(head)
-
-
-def _is_garbled(head: bytes, encoding: str) -> bool:
-    return bool(re.search("[\0-\x08\ufffd]", _lenient(head, encoding)))
-
-
-def _likeness(text: str) -> tuple[int, int]:
-    return text.count("\n") + text.count(" "), len(text.encode("ascii", "ignore"))
-
-
 def _decoded(name: str, encoding: str, chunks: Iterator[bytes]) -> Iterator[str]:
     """The text before a fault still comes, so the good lines do not depend on how the reads fall."""
     decoder = codecs.getincrementaldecoder(encoding)()
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     line, fault = 1, None
     for chunk in chunks:
+        state = decoder.getstate()
         try:
             text = decoder.decode(chunk, final=not chunk)
         except UnicodeDecodeError as error:
-            text = error.object[: error.start].decode(encoding)
-            fault = f"is not valid {encoding.upper()} (byte 0x{error.object[error.start]:02X})"
+            decoder.setstate(state)
+            text = decoder.decode(chunk[: error.start - len(error.object)])
+            kind = encoding.removesuffix("-sig").upper()
+            fault = (
+                f"is not valid {kind} (byte 0x{error.object[error.start]:02X}), so it has another encoding"
+            )
         if "\0" in text:
-            text, fault = text.partition("\0")[0], "holds a NUL character, so this is binary data, not text"
+            text, fault = text.partition("\0")[0], "holds a NUL character, so this is binary data"
         text = line_ends.decode(text, final=not chunk or fault is not None)
         line += text.count("\n")
         yield text
         if fault:
-            raise FileError(f"{name}: line {line} {fault}; save the text as UTF-8")
+            unmarked = "" if encoding in _MARKED else ", or is UTF-16 or UTF-32 without a byte-order mark"
+            raise FileError(f"{name}: line {line} {fault}{unmarked}; save the text as UTF-8")
