@@ -232,6 +232,38 @@ def test_resuming_from_any_byte(job, monkeypatch):
         assert len(started) == 4 - whole[: cut + 1].count(b"\n")
 
 
+def test_resuming_after_a_power_cut_left_zeros(job, tmp_path):
+    entries, words = batches.mixed(3), ("--receipts", receipts := tmp_path / "receipts.jsonl")
+    job.records(entries, *words)
+    whole, all_receipts = job.out.read_bytes(), receipts.read_bytes()
+    second = whole.index(b"\n") + 1
+    for cut, zeros in (0, 9), (second - 1, 1), (second, 200_000), (second + 3, 4), (second + 50, 4096):
+        job.out.write_bytes(whole[:cut] + bytes(zeros))
+        receipts.write_bytes(all_receipts + bytes(zeros))
+        assert job.run(entries, *words).returncode == 0
+        assert job.out.read_bytes() == whole and len(batches.read(receipts)) == 3
+    receipts.write_bytes(bytes(100))
+    assert "lacks the receipts of 3" in job.run(entries, *words).stderr
+    job.out.write_bytes(b"my notes" + bytes(9))
+    assert "not a record" in children.refusal(job.run(entries))
+
+
+def test_a_huge_line_gets_an_error_without_being_held(job, monkeypatch):
+    monkeypatch.setattr("fatsimd.llm.jobs.batch.inputs._LONGEST_LINE", 1000, raising=False)
+    job.records(["Loads what is imported late"])
+    job.out.unlink()
+    batches.write(job.source, [{"id": "big", "prompt": "1," * 10_000_000}, "x" * 999, "x" * 998])
+    tracemalloc.start()
+    try:
+        assert job.run(None).returncode == 1 and tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+    big, over, longest = batches.read(job.out)
+    assert big["id"] == "big" and "1,000 characters" in big["error"] == over["error"] and longest["tokens"]
+    assert "2 of 3 requests failed" in job.run(None).stderr
+    job.records(json.dumps(["x" * 600] * 2).encode())  # an array is one line, but not one request
+
+
 def test_requests_may_be_added_to_a_finished_job(job):
     expected = job.records(batches.mixed(8))
     job.records(batches.mixed(5))

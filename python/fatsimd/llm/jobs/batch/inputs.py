@@ -10,15 +10,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from fatsimd._errors import ArgumentError, FileError
-from fatsimd.core.text_files import Source, read_lines, source_name
+from fatsimd.core.text_files import Source, read_pieces, source_name, split_lines
 from fatsimd.llm.generate.openai_options import finite
+from fatsimd.llm.generate.options import Options
 from fatsimd.llm.jobs.batch.requests import Defaults, Request, checked_request
 
 _MOST_KEYS_NOTED = 8
+_LONGEST_LINE = 1 << 24  # characters, which is 16 for each token of a context of a million
 _NOT_SPACE = re.compile(r"\S")
+_LEADING_ID = re.compile(r'\s*\{\s*"(?:custom_)?id"\s*:\s*("(?:[^"\\]|\\.){0,1000}"|\d{1,20}(?=\s*,))')
+
+
+class _LongLine(NamedTuple):
+    """Stands for a line that is not read to its end. Its id is known if that is its first key."""
+
+    id: Any
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,11 @@ def _copy_checked(source: Source, defaults: Defaults, copy: IO[bytes]) -> int:
     keys: set[str] = set()
     for line, entry in _entries(name, source):
         with _errors_at(name, line):
-            request = checked_request(entry, count, line, defaults)
+            if isinstance(entry, _LongLine):
+                refusal = f"the request's line has more than {_LONGEST_LINE:,} characters; shorten it"
+                request = Request(count, line, entry.id, None, None, {}, Options(), {}, refusal)
+            else:
+                request = checked_request(entry, count, line, defaults)
             pickle.dump(request, copy)
         count += 1
         if len(keys) < _MOST_KEYS_NOTED:
@@ -98,13 +111,18 @@ _JSON = json.JSONDecoder(object_pairs_hook=_object, parse_float=finite, parse_co
 
 
 def _entries(name: str, source: Source) -> Iterator[tuple[int, Any]]:
-    lines = read_lines(source)
-    for index, (line, text) in enumerate(lines):
-        if not index and text.lstrip().startswith("["):
-            yield from _items(name, chain([(line, text)], lines))
-            return
+    pieces, head = read_pieces(source), [""]
+    while not head[-1].strip() and (piece := next(pieces, None)) is not None:
+        head.append(piece)
+    if head[-1].lstrip().startswith("["):
+        yield from _items(name, split_lines(chain(head, pieces)))
+        return
+    for line, text in split_lines(chain(head, pieces), _LONGEST_LINE):
         with _errors_at(name, line):
-            entry = _JSON.decode(text.strip())
+            if len(text) > _LONGEST_LINE:
+                entry = _LongLine(_JSON.decode(found[1]) if (found := _LEADING_ID.match(text)) else None)
+            else:
+                entry = _JSON.decode(text.strip())
         yield line, entry
 
 

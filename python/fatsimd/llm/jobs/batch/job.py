@@ -5,6 +5,7 @@ No file is changed until all that it holds is known to be this job's.
 
 import contextlib
 import datetime
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -45,11 +46,14 @@ def resume(job: JobConfig, requests: Input, output: Journal, receipts: Journal |
         progress.add(record.get("error"))
         size = end
     if receipts:
+        lacking = progress.done - progress.failed
         for record, end in _checked(job, requests, receipts):
             if "receipt" not in record:
                 raise FileError(f"{receipts.path}: holds answers, not receipts; {UNTOUCHED}")
             if record["index"] < progress.done:  # a receipt is written before its answer
-                receipts_size = end
+                receipts_size, lacking = end, lacking - 1
+        if lacking > 0:
+            warnings.warn(f"{receipts.path}: lacks the receipts of {lacking} earlier answers", stacklevel=1)
         receipts.keep(receipts_size)
     output.keep(size)
     return progress

@@ -17,6 +17,7 @@ UNTOUCHED = "it is left as it is, so name another file or remove this one"
 _ANY_HEAD = b'{"schema":'  # how a record of any version begins
 _HEAD = _ANY_HEAD + b'%d,"index":' % SCHEMA
 _SYNC_SECONDS = 5
+_CHUNK = 1 << 16
 
 
 class Journal:
@@ -25,9 +26,10 @@ class Journal:
         self._synced = time.monotonic()
 
     def records(self) -> Iterator[tuple[dict[str, Any], int]]:
-        """Each record, and where its line ends. A half-written last one is left out."""
+        """Each record, and where its line ends. A half-written last one is left out, and so are zeros."""
+        size = self._size_without_zeros()
         end = self._file.seek(0)
-        for number, line in enumerate(iter(self._read_line, b""), 1):
+        for number, line in enumerate(iter(lambda: self._read_line(size), b""), 1):
             end += len(line)
             try:
                 record = json.loads(line) if _ANY_HEAD.startswith(line[: len(_ANY_HEAD)]) else {}
@@ -62,10 +64,21 @@ class Journal:
             os.fsync(self._file.fileno())
         self._synced = time.monotonic()
 
-    def _read_line(self) -> bytes:
-        """Of a line that is no record, only the start is read, since it may be gigabytes long."""
-        start = self._file.readline(len(_ANY_HEAD))
-        return start + self._file.readline() if start == _ANY_HEAD else start
+    def _size_without_zeros(self) -> int:
+        """After a power cut, a file can have its new size but zeros in place of its new contents."""
+        end = self._file.seek(0, os.SEEK_END)
+        while end:
+            start = self._file.seek(max(end - _CHUNK, 0))
+            if data := self._file.read(end - start).rstrip(b"\0"):
+                return start + len(data)
+            end = start
+        return 0
+
+    def _read_line(self, size: int) -> bytes:
+        """Up to byte `size`. Of a line that is no record only the start is read: it may be gigabytes long."""
+        left = size - self._file.tell()
+        start = self._file.readline(min(len(_ANY_HEAD), left))
+        return start + self._file.readline(left - len(start)) if start == _ANY_HEAD else start
 
 
 @contextlib.contextmanager

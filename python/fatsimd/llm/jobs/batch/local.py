@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from fatsimd import _native
-from fatsimd._errors import Error, FileError, OutOfMemoryError, UnsupportedError
+from fatsimd._errors import ArgumentError, Error, FileError, OutOfMemoryError, UnsupportedError
 from fatsimd.core.machine import available_memory
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.generate.prompts import chat_prompt
@@ -66,6 +66,8 @@ def answer_all(engine: Engine, job: JobConfig, requests: Iterable[Request]) -> I
 
 
 def _sequence(engine: Engine, job: JobConfig, request: Request) -> Sequence:
+    if request.refusal:
+        raise ArgumentError(request.refusal)
     if request.prompt is not None:
         return engine.sequence(request.prompt, request.options)
     prompt = chat_prompt(engine.tokenizer, request.messages or [], job.date, request.variables)

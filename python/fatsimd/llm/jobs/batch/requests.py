@@ -53,6 +53,7 @@ class Request:
     variables: dict[str, Any]  # of the template
     options: Options
     extra: dict[str, Any]  # the user's own keys
+    refusal: str | None = None  # why it gets an error in place of an answer, if the input shows that
 
     @property
     def digest(self) -> str:
