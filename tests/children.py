@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -37,7 +38,10 @@ def python(script, *arguments, under=(), **options):
 def refusal(done):
     """The message of a command that failed as it should: one or two lines, and nothing on stdout."""
     assert done.returncode in (1, 2), done.stderr
-    assert 1 <= len(done.stderr.splitlines()) <= 2, done.stderr
-    assert done.stderr.startswith("fatsimd"), done.stderr
+    message = re.sub(
+        r"note: \S+ is given more than once.*\n", "", done.stderr
+    )  # tests override their defaults
+    assert 1 <= len(message.splitlines()) <= 2, done.stderr
+    assert message.startswith("fatsimd"), done.stderr
     assert not done.stdout
-    return done.stderr
+    return message

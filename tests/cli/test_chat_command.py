@@ -54,6 +54,13 @@ def test_a_full_context_forgets_old_turns_and_a_long_message_loses_nothing(tiny_
     assert status == 1 and "the context holds 128; shorten it" in notes and "messages are forgotten" in notes
 
 
+def test_an_unknown_command_is_not_sent(tiny_gguf):
+    typed = '/bye\n/set top_k 1\n/?\n/usr/bin?\n/no_think Hi\n"""\n/exit\n"""\n'
+    status, answers, notes = chat(tiny_gguf, typed.encode())
+    assert answers == conversation(fatsimd.load(tiny_gguf), ["/usr/bin?", "/no_think Hi", "/exit"])
+    assert status == 1 and notes.count("unknown command") == 3
+
+
 def test_a_base_model_is_refused_before_the_first_turn(tmp_path):
     path = ggufs.write_llama(tmp_path / "m.gguf", metadata={"tokenizer.chat_template": None})
     assert "no chat template" in children.refusal(children.run(*COMMAND, "chat", "-m", path, input=""))

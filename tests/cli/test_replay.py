@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import batches
 import children
 import fatsimd
 import ggufs
@@ -64,6 +65,21 @@ def test_the_prompt_is_only_there_on_request(tiny_gguf, replay, tmp_path):
     assert replay({"receipt": out.receipt}, "--prompt-json", tmp_path / "messages.json")[0] == 0
     status, said, _ = replay(out.receipt, "--prompt", "Another")
     assert status == 1 and said.startswith("different: the prompt,") and "output is different" in said
+
+
+def test_a_batchs_receipts_replay_together_or_alone(tiny_gguf, tmp_path, capsys, replay):
+    source, out, path = batches.write(tmp_path / "in", batches.mixed(4)), tmp_path / "out", tmp_path / "r"
+    batches.run(source, out, "-m", tiny_gguf, "--receipts", path, "--record-prompt")
+    assert main(["replay", str(path)]) == 0
+    assert capsys.readouterr().out == "".join(f"line {line}: identical\n" for line in range(1, 5))
+    lines = batches.read(path)
+    assert replay(lines[2])[:2] == (0, "identical\n")
+    assert "give the file of --receipts" in replay(batches.read(out)[0])[2]
+    lines[1]["receipt"]["output"]["digest"] = "edited"
+    assert main(["replay", str(batches.write(path, lines))]) == 1
+    said, notes = capsys.readouterr()
+    assert "line 2: different" in said and "line 4: identical" in said and "3 of 4" in notes
+    assert main(["replay", str(path), "--prompt", "Hi"]) == 1 and "4 receipts" in capsys.readouterr().err
 
 
 def test_the_digests_can_be_checked_by_hand(tiny_gguf):

@@ -2,7 +2,6 @@
 
 import argparse
 import importlib
-import io
 import os
 import sys
 import warnings
@@ -10,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from fatsimd._errors import Error
+from fatsimd.cli.streams import note, standard_streams
 
 # Each is a module here with `configure(parser)` and `run(arguments)`. Only the chosen one is imported.
 _COMMANDS = {
@@ -34,7 +34,26 @@ _COMMANDS = {
 }
 
 
+class _Store(argparse.Action):
+    """Keeps the last value of a repeated flag, so that a script can override its defaults, with a note."""
+
+    _is_given = False
+
+    def __call__(
+        self, parser: Any, namespace: argparse.Namespace, value: Any, flag: str | None = None
+    ) -> None:
+        if self._is_given and getattr(namespace, self.dest) != value:  # not shown, since one may be a key
+            note(f"{flag} is given more than once, and only the last is used")
+        self._is_given = True
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.register("action", None, _Store)
+        self.color = False  # Python 3.14 would colour the help with escapes, which a terminal gets as text
+
     def error(self, message: str) -> NoReturn:
         advice = f"See `{self.prog} --help`."
         if self.prog == "fatsimd run":  # argparse takes such a prompt for an option, and blames that
@@ -56,7 +75,12 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
             module = importlib.import_module(f"fatsimd.cli.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown:
+        from fatsimd.cli.common import model_hint
+
+        hint = model_hint(arguments, *unknown)
+        (command if chosen else parser).error(hint or f"unrecognized arguments: {' '.join(unknown)}")
     if arguments.version:
         print("fatsimd", importlib.import_module("fatsimd").__version__)
         parser.exit()
@@ -67,19 +91,17 @@ def _parse(words: Sequence[str]) -> argparse.Namespace:
 
 
 def _show_note(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"note: {message}", file=sys.stderr)
+    note(message)
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    # A closed stream is None, and `print(file=None)` would put the notes among the results.
-    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Into a file or a pipe, Windows would write its legacy code page, which loses most characters.
-        if sys.platform == "win32" and not sys.stdout.isatty() and not os.environ.get("PYTHONIOENCODING"):
-            sys.stdout.reconfigure(encoding="utf-8", newline="\n")
-        sys.stdout.reconfigure(errors="replace")  # a console may not have every character of an answer
+    with standard_streams():
+        return _run(sys.argv[1:] if words is None else words)
+
+
+def _run(words: Sequence[str]) -> int:
     try:
-        arguments = _parse(sys.argv[1:] if words is None else words)
+        arguments = _parse(words)
         with warnings.catch_warnings():
             warnings.showwarning = _show_note
             status: int = arguments.run(arguments) or 0

@@ -2,14 +2,15 @@ import argparse
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
-from itertools import combinations
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from fatsimd._errors import ArgumentError
 from fatsimd.cli import generation
-from fatsimd.cli.common import Loader, add_model_options, check_writable, open_engine, progress_bar
+from fatsimd.cli.common import Loader, add_model_options, load_apart_from, open_engine, progress_bar
+from fatsimd.cli.streams import note
 from fatsimd.core.checks import whole
+from fatsimd.core.output_files import check_outputs, is_same_file
 from fatsimd.llm.chat.dates import checked_moment
 from fatsimd.llm.jobs.batch.inputs import checked_input
 from fatsimd.llm.jobs.batch.job import run_job
@@ -32,12 +33,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser._option_string_actions["--seed"].help = "default: one derived from each request and its place"
 
 
-def run(arguments: argparse.Namespace, load: Loader = open_engine) -> int:
+def run(arguments: argparse.Namespace, load: Loader = open_engine, also_written: Sequence[Path] = ()) -> int:
     system = None if arguments.system is None else generation.decoded(arguments.system)
     defaults = Defaults(generation.options_of(arguments), system, arguments.chat)
     slots, output = whole("--slots", arguments.slots, 1, _MOST_SLOTS), arguments.output
     date = arguments.date and checked_moment(arguments.date).isoformat().removesuffix("T00:00:00")
-    _check_files(Path(arguments.input), [output, *filter(None, [arguments.receipts])])
+    outputs = [output, arguments.receipts, *also_written]
+    check_outputs(outputs, [arguments.input, generation.schema_file(arguments), arguments.model])
+    for path in filter(None, (output, arguments.receipts)):
+        if str(path) == "-" or (path.exists() and not path.is_file()):
+            raise ArgumentError(f"{path}: is no regular file, so a job could not resume from it; name one")
+    if arguments.receipts and is_same_file(output, arguments.receipts):  # even as /dev/stdout
+        raise ArgumentError(f"{arguments.receipts}: is the same file as {output}; give each its own file")
+    if arguments.record_prompt and not arguments.receipts:
+        note("--record-prompt has no effect without --receipts FILE")
     with contextlib.ExitStack() as stack:
         requests = stack.enter_context(checked_input(arguments.input, defaults, output.parent))
         cluster = None
@@ -45,7 +54,7 @@ def run(arguments: argparse.Namespace, load: Loader = open_engine) -> int:
             from fatsimd.llm.jobs.batch.cluster import connect
 
             cluster = stack.enter_context(connect(arguments.scheduler))
-        engine = load(arguments)
+        engine = load_apart_from(outputs, arguments, load)
         with _progress_reporter(output, requests.count) as report:
             progress = run_job(engine, requests, output, arguments.receipts, date, slots, cluster, report)
     if progress.failed:
@@ -58,16 +67,6 @@ def run(arguments: argparse.Namespace, load: Loader = open_engine) -> int:
 
 def _say(message: str) -> None:
     print(message, file=sys.stderr)
-
-
-def _check_files(source: Path, written: list[Path]) -> None:
-    for path in written:
-        check_writable(path)
-        if str(path) == "-" or (path.exists() and not path.is_file()):
-            raise ArgumentError(f"{path}: is no regular file, so a job could not resume from it; name one")
-    for one, other in combinations([source, *written], 2):
-        if one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve():
-            raise ArgumentError(f"{other}: is the same file as {one}; name another to write to")
 
 
 @contextlib.contextmanager

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from fatsimd._errors import FileError
-from fatsimd.cli.common import check_writable, print_json, write_file
+from fatsimd.cli.common import print_json, write_file
+from fatsimd.core.output_files import check_outputs, is_same_file
 from fatsimd.devtools.bench.report import KEYS, Record, merge, new_report
 from fatsimd.devtools.bench.sections.chart import render_chart
 from fatsimd.devtools.bench.sections.llm.peers import parse_peers
@@ -85,7 +86,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
-        check_writable(arguments.out / "bench.json")
+        names = ["bench.md", "bench.svg"] + ([] if _only_redraws(arguments) else ["bench.json"])
+        inputs = [*(arguments.saved or ()), *(arguments.model or ())]
+        check_outputs([arguments.out / name for name in names], inputs)
     if arguments.saved:
         try:
             _show(merge(arguments.saved), arguments)
@@ -96,7 +99,7 @@ def run(arguments: argparse.Namespace) -> None:
     for stage in measure(_settings(arguments), report):
         print(f"measuring {stage}", file=sys.stderr)
         if arguments.out and any(report[key] for key in KEYS if key != "limits"):
-            _save(report, arguments.out)
+            _save(report, arguments)
     _show(report, arguments)
 
 
@@ -114,11 +117,19 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     )
 
 
-def _save(report: Record, folder: Path) -> None:
+def _only_redraws(arguments: argparse.Namespace) -> bool:
+    """Whether the folder's own report is the only source. It is then left as it is."""
+    saved = arguments.saved or []
+    return len(saved) == 1 and is_same_file(saved[0], arguments.out / "bench.json")
+
+
+def _save(report: Record, arguments: argparse.Namespace) -> None:
+    folder = arguments.out
     summarize(report)
     chart = render_chart(report)
     text = render_markdown(report, chart and "bench.svg")
-    write_file(folder / "bench.json", json.dumps(report, indent=1) + "\n")
+    if not _only_redraws(arguments):
+        write_file(folder / "bench.json", json.dumps(report, indent=1) + "\n")
     write_file(folder / "bench.md", text)
     if chart:
         write_file(folder / "bench.svg", chart)
@@ -126,7 +137,7 @@ def _save(report: Record, folder: Path) -> None:
 
 def _show(report: Record, arguments: argparse.Namespace) -> None:
     if arguments.out:
-        _save(report, arguments.out)
+        _save(report, arguments)
     summarize(report)
     if arguments.json:
         print_json(report)

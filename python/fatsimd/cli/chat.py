@@ -2,10 +2,11 @@ import argparse
 import contextlib
 import importlib
 import io
+import re
 import sys
 from collections.abc import Iterator
 from itertools import repeat, takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from fatsimd._errors import ArgumentError, ContextLengthError
 from fatsimd.cli import generation
@@ -16,12 +17,20 @@ from fatsimd.llm.model import Model
 
 Messages = list[dict[str, str]]
 
+_LEAVING = f"/exit or {'Ctrl-Z and Enter' if sys.platform == 'win32' else 'Ctrl-D'} leaves."
 _HELP = (
-    "Ctrl-C stops an answer; /clear forgets the conversation; /exit or Ctrl-D leaves. "
+    f"Ctrl-C stops an answer; /clear forgets the conversation; {_LEAVING} "
     'Put """ on a line before and after a message of several lines.'
 )
 _FENCE = '"""'
 _ANSWER_ROOM = 256  # tokens, or a quarter of a small context
+# A path such as /usr/bin is no command, and neither are the two switches that Qwen3 and SmolLM3 read.
+_COMMAND = r"(?!/(no_)?think\b)/[\w?-]*(?!\S)"
+
+
+class _Entry(NamedTuple):
+    text: str
+    is_fenced: bool = False  # then it is a message, whatever it begins with
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     options, system = generation.options_of(arguments), generation.first_messages(arguments)
-    model = Model(open_engine(arguments))
+    engine = open_engine(arguments)
+    model = Model(engine)
     empty = model.chat_prompt([*system, _message("user", "")], date=arguments.date)
     model.stream(empty, **options).close()  # so that options which would fail every turn fail now
     is_terminal = sys.stdin is not None and sys.stdin.isatty()
@@ -40,19 +50,23 @@ def run(arguments: argparse.Namespace) -> int:
         print(_HELP, file=sys.stderr)
     history: Messages = []
     status = 0
-    for text in _typed() if is_terminal else _piped():
-        if text.strip() == "/exit":
-            break
-        if text.strip() == "/help":
-            print(_HELP, file=sys.stderr)
-            continue
-        if text.strip() == "/clear":
-            history = []
+    for text, is_fenced in _typed() if is_terminal else _piped():
+        if not is_fenced and re.match(_COMMAND, command := text.strip()):
+            if command == "/exit":
+                break
+            if command == "/help":
+                print(_HELP, file=sys.stderr)
+            elif command == "/clear":
+                history = []
+            else:
+                advice = f"there are /clear, /exit and /help. To send it, put it between lines of {_FENCE}"
+                print(f"fatsimd: unknown command {command!r:.40}; {advice}", file=sys.stderr)
+                status = int(not is_terminal)
             continue
         try:
-            history, prompt = _fit_to_context(
-                model, system, [*history, _message("user", text)], arguments.date
-            )
+            message = _message("user", text)
+            engine.check_length(model.chat_prompt([*system, message], date=arguments.date))  # in bounded time
+            history, prompt = _fit_to_context(model, system, [*history, message], arguments.date)
             history.append(_message("assistant", _answer(model, prompt, options)))
         except ArgumentError as error:
             print(f"fatsimd: {error}", file=sys.stderr)
@@ -100,12 +114,12 @@ def _answer(model: Model, prompt: Prompt, options: dict[str, Any]) -> str:
     return "".join(pieces)
 
 
-def _piped() -> Iterator[str]:
+def _piped() -> Iterator[_Entry]:
     """A message on each line, or between two fences."""
     lines = read_lines("-")
     for start, line in lines:
         if line.strip() != _FENCE:
-            yield line
+            yield _Entry(line)
             continue
         fenced = ""
         for number, inner in lines:
@@ -113,26 +127,26 @@ def _piped() -> Iterator[str]:
                 break
             fenced += "\n" * (number - start) + inner  # read_lines skips blank lines
             start = number
-        yield fenced.lstrip("\n")
+        yield _Entry(fenced.lstrip("\n"), is_fenced=True)
 
 
-def _typed() -> Iterator[str]:
+def _typed() -> Iterator[_Entry]:
     with contextlib.suppress(ImportError):
         importlib.import_module("readline")  # gives `input` line editing and a history
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(errors="surrogateescape")
     while True:
         try:
-            if (text := _ask("> ")).strip() == _FENCE:
+            if is_fenced := (text := _ask("> ")).strip() == _FENCE:
                 text = "\n".join(takewhile(lambda line: line.strip() != _FENCE, map(_ask, repeat(". "))))
         except KeyboardInterrupt:
-            print("\n/exit or Ctrl-D leaves.", file=sys.stderr)
+            print(f"\n{_LEAVING}", file=sys.stderr)
         except EOFError:
             print(file=sys.stderr)
             return
         else:
             if text.strip():
-                yield text
+                yield _Entry(text, is_fenced)
 
 
 def _ask(prompt: str) -> str:

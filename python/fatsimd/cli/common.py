@@ -4,19 +4,28 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from fatsimd._errors import FileError
-from fatsimd.core.caches import replacing
+from fatsimd.cli.streams import note, text_only, unguarded, visible
+from fatsimd.core.output_files import check_outputs, writing
 
 if TYPE_CHECKING:
     from fatsimd.llm.generate.engine import Engine
 
 Loader = Callable[[argparse.Namespace], "Engine"]
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+
+# A model's file, its page on the hub, or a repository such as Qwen/Qwen3-0.6B, which "and/or" does not match.
+_MODEL = (
+    r"(?i)\S+\.(gguf|safetensors)|(https?://)?(hf|huggingface)\.co/\S+"
+    r"|[a-z][\w.-]*/(?=.*\d)[a-z][\w.]*-[\w.@:-]+"
+)
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:
@@ -42,31 +51,48 @@ def open_engine(arguments: argparse.Namespace) -> "Engine":
     return load_engine(arguments.model, *settings, arguments.cache_packed)
 
 
+def load_apart_from(outputs: list[Path | None], arguments: argparse.Namespace, load: Loader) -> "Engine":
+    """Loads the model, and refuses an output that is one of its files, which are known only then."""
+    engine = load(arguments)
+    if any(outputs):
+        from fatsimd.llm.jobs.model_files import model_files
+
+        check_outputs(outputs, model_files(engine.checkpoint))
+    return engine
+
+
+def model_hint(arguments: argparse.Namespace, *words: str) -> str | None:
+    """What to say if a model was named without -m, as other programs take it."""
+    if getattr(arguments, "model", "") is not None:
+        return None
+    for word in filter(None, (getattr(arguments, "prompt", None), *words)):
+        if isinstance(word, str) and (re.fullmatch(_MODEL, word) or _is_stored_model(word)):
+            return f"{word!r:.200} looks like a model; put -m before it"
+    return None
+
+
+def _is_stored_model(word: str) -> bool:
+    # Unlike Path's, these functions take any text, however long.
+    return os.path.isfile(word if word.lower().endswith(".gguf") else f"{word}/config.json")  # noqa: PTH113
+
+
+def last_values(flag: str, pairs: Iterable[tuple[_Key, _Value]]) -> dict[_Key, _Value]:
+    """Of a flag that is repeated as KEY=VALUE."""
+    values: dict[_Key, _Value] = {}
+    for key, value in pairs:
+        if values.get(key, value) != value:
+            note(f"{flag} {key} is given more than once, and only the last is used")
+        values[key] = value
+    return values
+
+
 def print_json(document: Any) -> None:
     print(json.dumps(document, indent=2))
 
 
-def check_writable(path: Path) -> None:
-    """Fails before the work, not after it."""
-    if path.is_dir():
-        raise FileError(f"{path}: is a directory; give a file's name")
-    if not path.parent.is_dir():
-        raise FileError(f"{path}: the directory {path.parent} does not exist")
-    if not _is_device(path) and not os.access(path.parent, os.W_OK):
-        raise FileError(f"{path}: the directory {path.parent} cannot be written; check its permissions")
-
-
-def _is_device(path: Path) -> bool:
-    """Such as /dev/stdout or a pipe, which must be written to and not replaced."""
-    return path.exists() and (not path.is_file() or path.parts[:2] in (("/", "dev"), ("/", "proc")))
-
-
 def write_file(path: Path, text: str) -> None:
-    try:
-        with path.open("ab") if _is_device(path) else replacing(path.resolve()) as file:
-            file.write(text.encode())
-    except OSError as error:
-        raise FileError(f"{path}: cannot be written: {error.strerror}") from None
+    with writing(path) as file:
+        file.write((visible(text) if file.isatty() else text).encode())
 
 
 @contextlib.contextmanager
@@ -88,6 +114,10 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=2) as progress:
+    console = Console(file=unguarded(sys.stderr))
+    with (
+        Progress(console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as progress,
+        contextlib.redirect_stderr(text_only(sys.stderr)),  # the bar has put a stream of its own there
+    ):
         task = progress.add_task(description, total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fatsimd._errors import ArgumentError
-from fatsimd.cli.common import check_writable, exiting_on_sigterm, print_json, progress_bar, write_file
+from fatsimd.cli.common import exiting_on_sigterm, last_values, print_json, progress_bar, write_file
 from fatsimd.core import checks
+from fatsimd.core.output_files import check_outputs
 from fatsimd.dsp.ir.graph_json import to_json
 from fatsimd.dsp.program import Program, Source
 from fatsimd.dsp.tools import audio_files, effects, renderer
@@ -96,9 +97,9 @@ def add_profile_command(commands: Any) -> argparse.ArgumentParser:
 
 
 def record_profile(arguments: argparse.Namespace) -> Profile:
-    _check_outputs([arguments.profile, arguments.trace], arguments.effect, arguments.audio)
     _check_rate(arguments)
     size, source = checks.whole("--block", arguments.block, 1, 1 << 24), effects.load(arguments.effect)
+    _check_outputs(arguments, [arguments.profile, arguments.trace], arguments.audio)
     seconds = None if arguments.seconds is None else checks.real("--seconds", arguments.seconds, 0, _LONGEST)
     _check_input(arguments, source, arguments.audio, "IN")
     with _reading(arguments.audio, arguments.rate) as audio:
@@ -140,32 +141,30 @@ def _build(arguments: argparse.Namespace, source: Source, audio: Input | None = 
     how = {"backend": arguments.backend, "numerics": arguments.numerics, "off": arguments.off}
     how["profile"] = _profile_to_follow(arguments)
     rate = audio.rate if audio else arguments.rate
-    return effects.build(arguments.effect, source, rate, channels, dict(arguments.param), **how)
+    params = last_values("--param", arguments.param)
+    return effects.build(arguments.effect, source, rate, channels, params, **how)
 
 
 def _reading(path: Path | None, rate: int | None) -> contextlib.AbstractContextManager[Input | None]:
     return audio_files.reading(path, rate) if path else contextlib.nullcontext()
 
 
-def _check_outputs(outputs: list[Path | None], *others: Path | None) -> None:
-    taken = {path.resolve() for path in others if path}
-    for path in filter(None, outputs):
-        check_writable(path)
-        if path.resolve() in taken:
-            raise ArgumentError(f"{path}: this command uses that file for something else; give another name")
-        taken.add(path.resolve())
+def _check_outputs(arguments: argparse.Namespace, outputs: list[Path | None], *inputs: Path | None) -> None:
+    """Once the effect is loaded, since the modules that it imports are inputs too."""
+    profile = None if arguments.guide is True else arguments.guide
+    check_outputs(outputs, [*effects.source_files(arguments.effect), profile, *inputs])
 
 
 def _render(arguments: argparse.Namespace) -> None:
     if len(arguments.files) > 2:
         raise ArgumentError(f"render takes one input and one output, not {len(arguments.files)} files")
     path, out = arguments.files[0] if len(arguments.files) == 2 else None, arguments.files[-1]
-    _check_outputs([out], arguments.effect)
-    _check_outputs([arguments.receipt], arguments.effect, path, out)
     for option in ("seconds", "tail", "max-tail"):
         if (value := getattr(arguments, option.replace("-", "_"))) is not None:
             checks.real(f"--{option}", value, 0, _LONGEST)
     source = effects.load(arguments.effect)
+    _check_outputs(arguments, [out, arguments.receipt])  # OUT may be IN
+    _check_outputs(arguments, [arguments.receipt], path)
     _check_input(arguments, source, path, "both IN and OUT")
     names = [field.name for field in fields(renderer.RenderOptions)]
     options = renderer.RenderOptions(**{name: getattr(arguments, name) for name in names})
@@ -187,8 +186,9 @@ def _render(arguments: argparse.Namespace) -> None:
 def _explain(arguments: argparse.Namespace) -> None:
     if arguments.picture and arguments.picture.suffix.lower() != ".svg":
         raise ArgumentError(f"{arguments.picture}: the picture is SVG, so its name must end in .svg")
-    _check_outputs([arguments.picture], arguments.effect)
-    program = _build(arguments, effects.load(arguments.effect))
+    source = effects.load(arguments.effect)
+    _check_outputs(arguments, [arguments.picture])
+    program = _build(arguments, source)
     print(program.explain().rstrip())
     if arguments.picture:
         write_file(arguments.picture, program.picture())
@@ -215,8 +215,9 @@ def _print_report(report: dict[str, Any]) -> None:
 
 
 def _verify(arguments: argparse.Namespace) -> bool:
-    _check_outputs([arguments.picture, arguments.golden if arguments.update else None], arguments.effect)
     source, clip, seconds = effects.load(arguments.effect), None, arguments.seconds
+    updated, compared = (arguments.golden, None) if arguments.update else (None, arguments.golden)
+    _check_outputs(arguments, [arguments.picture, updated], arguments.audio, compared)
     with _reading(arguments.audio, arguments.rate) as audio:
         program = _build(arguments, source, audio)
         if audio:
@@ -244,8 +245,9 @@ def _export(arguments: argparse.Namespace) -> None:
         raise ArgumentError("a graph is stored before any pass; give --off and --numerics when you run it")
     name = re.sub(r"^(?![A-Za-z])", "effect_", re.sub(r"\W", "_", out.stem, flags=re.ASCII))
     paths = [out, out.with_name(f"{name}.h")] if out.suffix == ".c" else [out]
-    _check_outputs([*paths], arguments.effect)
-    program = _build(arguments, effects.load(arguments.effect))
+    source = effects.load(arguments.effect)
+    _check_outputs(arguments, [*paths])
+    program = _build(arguments, source)
     texts = program.export(name) if out.suffix == ".c" else [to_json(program.graph())]
     for path, text in zip(paths, texts, strict=True):
         write_file(path, text)

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from fatsimd._errors import ArgumentError, FileError
+from fatsimd.cli.common import last_values
 from fatsimd.core.checks import whole
 from fatsimd.core.text_files import read_text, source_name
 from fatsimd.llm.generate.options import NAMES, checked_options
@@ -44,11 +45,16 @@ def options_of(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.max_tokens is not None:
         whole("-n", arguments.max_tokens, 0)
     if arguments.logit_bias:
-        options["logit_bias"] = dict(map(_bias, arguments.logit_bias))
-    if arguments.json_schema and not arguments.json_schema.lstrip().startswith("{"):
-        options["json_schema"] = _read_schema(arguments.json_schema)
+        options["logit_bias"] = last_values("--logit-bias", map(_bias, arguments.logit_bias))
+    if source := schema_file(arguments):
+        options["json_schema"] = _read_schema(source)
     checked_options(options)
     return options
+
+
+def schema_file(arguments: argparse.Namespace) -> str | None:
+    schema: str | None = arguments.json_schema
+    return None if not schema or schema.lstrip().startswith("{") else schema
 
 
 def _read_schema(source: str) -> Any:
@@ -58,12 +64,21 @@ def _read_schema(source: str) -> Any:
         raise FileError(f"{source_name(source)}: {error}") from None
 
 
-def read_prompt(source: str, is_message: bool) -> str:
-    """Drops the last line break, which editors and `echo` add. A message loses all that it ends in."""
-    text = read_text(source)
+def check_has_text(source: str, text: str) -> str:
     if not text.strip():
         raise FileError(f"{source_name(source)}: is empty; write the prompt into it")
-    return text.rstrip("\n") if is_message else text.removesuffix("\n")
+    return text
+
+
+def whole_prompt(typed: str | None, text: str | None, is_message: bool) -> str:
+    """The typed prompt, a file's text, or both with a blank line between them.
+
+    The text loses its last line break, which editors and `echo` add. A message loses all that it ends in.
+    """
+    parts = [] if typed is None else [decoded(typed)]
+    if text is not None:
+        parts.append(text.rstrip("\n") if is_message else text.removesuffix("\n"))
+    return "\n\n".join(parts)
 
 
 def first_messages(arguments: argparse.Namespace) -> list[dict[str, str]]:

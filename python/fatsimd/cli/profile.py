@@ -10,7 +10,9 @@ from typing import Any
 from fatsimd._errors import ArgumentError, FileError
 from fatsimd.cli import batch, dsp
 from fatsimd.cli import run as run_command
-from fatsimd.cli.common import check_writable, open_engine, write_file
+from fatsimd.cli.common import open_engine, write_file
+from fatsimd.cli.streams import text_only
+from fatsimd.core.output_files import check_outputs
 from fatsimd.llm.generate.engine import Engine
 from fatsimd.llm.tuning.profiler import profiling
 from fatsimd.tuning.profiles import cache
@@ -91,8 +93,7 @@ def _report(profile: Profile, arguments: argparse.Namespace) -> None:
 def _profile_model(command: Any, arguments: argparse.Namespace) -> int | None:
     if getattr(arguments, "scheduler", None) is not None:
         raise ArgumentError("only work in this process can be profiled; leave out --scheduler")
-    for path in filter(None, (arguments.profile, arguments.trace)):
-        check_writable(path)
+    outputs = [path for path in (arguments.profile, arguments.trace) if path]
     recorders = []
     with contextlib.ExitStack() as stack:
 
@@ -101,8 +102,9 @@ def _profile_model(command: Any, arguments: argparse.Namespace) -> int | None:
             recorders.append(stack.enter_context(profiling(engine)))
             return engine
 
-        with contextlib.redirect_stdout(sys.stderr):  # the result is the profile, not the answer
-            status: int | None = command.run(arguments, load)
+        answers = text_only(sys.stderr) if sys.stderr.isatty() else sys.stderr
+        with contextlib.redirect_stdout(answers):  # the result is the profile, not the answer
+            status: int | None = command.run(arguments, load, outputs)
     _report(recorders[0].profile(), arguments)
     return status
 
@@ -123,6 +125,7 @@ def _find(which: str | None) -> Profile:
 
 
 def _merge(arguments: argparse.Namespace) -> None:
+    check_outputs([arguments.sum], arguments.sources)
     total = functools.reduce(operator.add, map(Profile.read, arguments.sources))
     if arguments.sum:
         write_file(arguments.sum, to_json(total))
@@ -133,6 +136,7 @@ def _merge(arguments: argparse.Namespace) -> None:
 
 
 def _trace(arguments: argparse.Namespace) -> None:
+    check_outputs([arguments.trace], [arguments.which])
     write_file(arguments.trace, json.dumps(to_trace(_find(arguments.which))))
 
 

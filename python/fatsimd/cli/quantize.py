@@ -3,7 +3,8 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from fatsimd.cli.common import check_writable, exiting_on_sigterm, progress_bar
+from fatsimd.cli.common import exiting_on_sigterm, progress_bar
+from fatsimd.core.output_files import check_outputs
 from fatsimd.llm.jobs.quantize import quantize_model
 from fatsimd.llm.weights.recipes import FILE_TYPES
 
@@ -16,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    check_writable(arguments.out)
+    check_outputs([arguments.out], [arguments.model])
     with exiting_on_sigterm(), progress_bar("Quantizing") as progress:
         entries = quantize_model(arguments.model, arguments.out, arguments.quant, arguments.threads, progress)
     nbytes = sum(entry.nbytes for entry in entries)

@@ -2,7 +2,8 @@ import argparse
 from collections.abc import Iterator
 from pathlib import Path
 
-from fatsimd.cli.common import check_writable, print_json, write_file
+from fatsimd.cli.common import print_json, write_file
+from fatsimd.core.output_files import check_outputs
 from fatsimd.devtools.bench.report import Record
 from fatsimd.devtools.tme.plot import render_plot
 from fatsimd.devtools.tme.report import NAMES, SIZES, make_report
@@ -29,8 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    if arguments.plot:
-        check_writable(arguments.plot)
+    check_outputs([arguments.plot])
     report = make_report(arguments.device, arguments.sizes, arguments.threads)
     if arguments.plot:
         write_file(arguments.plot, render_plot(report))

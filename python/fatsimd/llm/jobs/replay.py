@@ -1,6 +1,6 @@
 """Runs a receipt's generation again, and says what differs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fatsimd._errors import ArgumentError, FileError, UnsupportedError
@@ -48,6 +48,8 @@ def check_receipt(name: str, receipt: Any) -> None:
         for key, kind in kinds.items():
             if not isinstance(receipt[section].get(key), kind):
                 raise FileError(f"{name}: its {section}.{key} is missing or damaged")
+    if not isinstance(receipt["model"].get("quant"), str | None):
+        raise FileError(f"{name}: its model.quant is damaged")
     checked_options(receipt["sampling"])
 
 
@@ -56,10 +58,11 @@ def replay(
     prompt: str | Sequence[Any] | Mapping[str, Any] | None = None,
     model: str | None = None,
     threads: int | None = None,
+    load: Callable[..., Engine] = load_engine,
 ) -> Replay:
     """`prompt` stands in for the recorded one: a text, a list of ids or messages, or messages with variables.
 
-    `model` says where the model is on this machine.
+    `model` says where the model is on this machine. `load` may keep a model from one receipt to the next.
     """
     recorded, facts = receipt["input"], receipt["model"]
     if prompt is None and "ids" not in recorded:
@@ -68,7 +71,7 @@ def replay(
             "or make receipts with --record-prompt"
         )
     location = model or facts["reference"]
-    engine = load_engine(location, facts.get("quant"), threads, facts["context"], facts["kv_cache"])
+    engine = load(location, facts.get("quant"), threads, facts["context"], facts["kv_cache"])
     generation = engine.generate(_prompt(engine, recorded, prompt), checked_options(receipt["sampling"]))
 
     def compare(what: str, path: tuple[str, ...]) -> Difference | None:
