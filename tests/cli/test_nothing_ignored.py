@@ -12,6 +12,7 @@ import pytest
 import children
 from children import COMMAND
 from fatsimd import cli
+from fatsimd.cli.common import model_hint
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,5 @@ def test_a_model_without_its_flag_gets_a_hint(line, tmp_path):
 
 @pytest.mark.parametrize("prompt", ["and/or", "TCP/IP", "3/4-1", "What is in m.gguf", "x" * 5000])
 def test_a_prompt_is_not_taken_for_a_model(prompt):
-    from fatsimd.cli.common import model_hint
 
     assert model_hint(cli._parse(["run", prompt])) is None

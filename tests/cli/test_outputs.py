@@ -129,3 +129,12 @@ def test_a_regular_file_under_dev_is_replaced():
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         (path := Path(folder, "r.json")).write_text("old")
         assert main([*RUN.split(), "--receipt", str(path)]) == 0 and json.loads(path.read_bytes())
+
+
+def test_a_benchmarks_report_is_redrawn_but_not_merged_into(capsys):
+    (folder := Path("f")).mkdir()
+    report = Path(shutil.copy(needs.ROOT / "docs/results/bench/startup/bench.json", folder))
+    before = report.stat()
+    assert main(["bench", "--from", str(report), "--out", "f"]) == 0
+    assert (folder / "bench.md").exists() and os.path.samestat(report.stat(), before)
+    assert_refused(f"bench --from {report} {report} --out f", capsys)

@@ -3,7 +3,6 @@ floating-point mode. A design's numbers are put in front of the source, as const
 
 import hashlib
 import os
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -19,6 +18,7 @@ from fatsimd.devtools.bench.report import new_report
 from fatsimd.devtools.bench.sections.audio.cases import Implementation, Implementations
 from fatsimd.devtools.bench.sections.audio.coefficients import Design
 from fatsimd.devtools.bench.sections.audio.results import FAUST, PLAIN
+from fatsimd.dsp.backends.c_compiler import split_command
 
 _TUNED = "C -O3 native"
 _PROGRAMS = Path(__file__).parent / "programs"
@@ -65,7 +65,7 @@ def _faust_source(name: str, design: Design) -> str:
 def _build(source: str, flags: str, faust_flags: str = "", name: str = "cc") -> Path:
     """The executable, which is kept in the cache."""
     chosen = os.environ.get("CC", "") if name == "cc" else ""
-    compiler = shlex.split(chosen, posix=os.name == "posix") or [name]
+    compiler = split_command(chosen) or [name]
     main, glue = ((_PROGRAMS / file).read_text("utf-8") for file in ("main.c", "faust.c"))
     tools = _output(*compiler, "--version"), faust_flags and _output("faust", "--version")
     identity = source, main, glue, compiler, flags, faust_flags, tools, new_report()["machine"]["cpu"]
