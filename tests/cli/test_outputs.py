@@ -13,6 +13,7 @@ import batches
 import children
 import needs
 from children import COMMAND
+from fatsimd import Profile
 from fatsimd.cli import main
 from llm.test_quantize import write_folder
 from llm.test_shards import split
@@ -90,7 +91,9 @@ def test_a_models_shards_and_a_folders_files(capsys):
 def test_profiles(capsys):
     assert main(f"profile {RUN} -o a.json --no-store".split()) == 0
     assert_refused("profile trace a.json -o a.json", capsys)
-    assert_refused("profile merge a.json a.json -o a.json", capsys)
+    once = Profile.read("a.json")
+    assert main(["profile", "merge", "a.json", "a.json", "-o", "a.json"]) == 0
+    assert Profile.read("a.json") == once + once != once
 
 
 def test_an_effects_files(capsys):
@@ -131,10 +134,14 @@ def test_a_regular_file_under_dev_is_replaced():
         assert main([*RUN.split(), "--receipt", str(path)]) == 0 and json.loads(path.read_bytes())
 
 
-def test_a_benchmarks_report_is_redrawn_but_not_merged_into(capsys):
+def test_a_benchmarks_report_may_be_merged_into_but_not_drawn_over(capsys):
     (folder := Path("f")).mkdir()
-    report = Path(shutil.copy(needs.ROOT / "docs/results/bench/startup/bench.json", folder))
-    before = report.stat()
-    assert main(["bench", "--from", str(report), "--out", "f"]) == 0
-    assert (folder / "bench.md").exists() and os.path.samestat(report.stat(), before)
-    assert_refused(f"bench --from {report} {report} --out f", capsys)
+    published = needs.ROOT / "docs/results/bench"
+    report = Path(shutil.copy(published / "startup/bench.json", folder))
+    before = json.loads(report.read_text())
+    assert main(["bench", "--from", str(report), str(published / "long/bench.json"), "--out", "f"]) == 0
+    after = json.loads(report.read_text())
+    assert after["startup"] == before["startup"] and after != before
+    report.replace(folder / "bench.md")
+    capsys.readouterr()
+    assert_refused("bench --from f/bench.md --out f", capsys)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fatsimd._errors import FileError
 from fatsimd.cli.common import print_json, write_file
-from fatsimd.core.output_files import check_outputs, is_same_file
+from fatsimd.core.output_files import check_outputs
 from fatsimd.devtools.bench.report import KEYS, Record, merge, new_report
 from fatsimd.devtools.bench.sections.chart import render_chart
 from fatsimd.devtools.bench.sections.llm.peers import parse_peers
@@ -86,9 +86,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
-        names = ["bench.md", "bench.svg"] + ([] if _only_redraws(arguments) else ["bench.json"])
-        inputs = [*(arguments.saved or ()), *(arguments.model or ())]
-        check_outputs([arguments.out / name for name in names], inputs)
+        drawn = [arguments.out / "bench.md", arguments.out / "bench.svg"]
+        check_outputs(drawn, arguments.saved or ())
+        # The JSON may be one of the saved reports, since their merger contains it.
+        check_outputs([*drawn, arguments.out / "bench.json"], arguments.model or ())
     if arguments.saved:
         try:
             _show(merge(arguments.saved), arguments)
@@ -117,19 +118,12 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     )
 
 
-def _only_redraws(arguments: argparse.Namespace) -> bool:
-    """Whether the folder's own report is the only source. It is then left as it is."""
-    saved = arguments.saved or []
-    return len(saved) == 1 and is_same_file(saved[0], arguments.out / "bench.json")
-
-
 def _save(report: Record, arguments: argparse.Namespace) -> None:
     folder = arguments.out
     summarize(report)
     chart = render_chart(report)
     text = render_markdown(report, chart and "bench.svg")
-    if not _only_redraws(arguments):
-        write_file(folder / "bench.json", json.dumps(report, indent=1) + "\n")
+    write_file(folder / "bench.json", json.dumps(report, indent=1) + "\n")
     write_file(folder / "bench.md", text)
     if chart:
         write_file(folder / "bench.svg", chart)

@@ -125,7 +125,7 @@ def _find(which: str | None) -> Profile:
 
 
 def _merge(arguments: argparse.Namespace) -> None:
-    check_outputs([arguments.sum], arguments.sources)
+    check_outputs([arguments.sum])  # it may be one of the sources, since the sum contains them
     total = functools.reduce(operator.add, map(Profile.read, arguments.sources))
     if arguments.sum:
         write_file(arguments.sum, to_json(total))

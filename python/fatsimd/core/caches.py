@@ -8,8 +8,6 @@ from typing import Any
 
 from fatsimd.core.partial_files import replacing
 
-__all__ = ["cache_folder", "read_record", "replacing", "write_record"]
-
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("FATSIMD_CACHE"):

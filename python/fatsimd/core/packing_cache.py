@@ -21,7 +21,8 @@ from typing import IO, Any
 
 from fatsimd import _native
 from fatsimd._errors import ArgumentError
-from fatsimd.core.caches import cache_folder, replacing
+from fatsimd.core.caches import cache_folder
+from fatsimd.core.partial_files import replacing
 
 _MAGIC = b"fatsimd packed 2"
 _OLD_MAGIC = b"fatsimd packed 1"  # of files without a CRC of their matrices

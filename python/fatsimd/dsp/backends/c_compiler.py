@@ -17,6 +17,7 @@ from pathlib import Path
 from fatsimd._errors import UnsupportedError
 from fatsimd._native.streams import load_functions
 from fatsimd.core import caches, events
+from fatsimd.core.partial_files import replacing
 from fatsimd.dsp.backends import c_source
 from fatsimd.dsp.backends.c_source import Target
 
@@ -130,7 +131,7 @@ def build(bodies: Sequence[tuple[Target, str]]) -> list[int]:
             _compile(source, built := Path(folder, kept.name))
             with contextlib.suppress(OSError):
                 if caches.write_record(f"{key}.json", _SCHEMA, {"sha256": _digest(built)}):
-                    with caches.replacing(kept) as file:
+                    with replacing(kept) as file:
                         file.write(built.read_bytes())
                     return load_functions(kept, names)
             return load_functions(built, names)
