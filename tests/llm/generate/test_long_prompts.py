@@ -1,5 +1,6 @@
 """A prompt that is too long is refused after work that the context bounds, and one that fits never is."""
 
+import dataclasses
 import itertools
 import json
 import pickle
@@ -138,3 +139,24 @@ def test_the_count_is_never_too_high_and_not_far_too_low(tmp_path, prose, kind):
     for text in long_texts(prose):
         exact = len(tokenizer.tokenize(text))
         assert exact // 4 <= tokenizer.least_tokens([text], exact) <= exact, text[:20]
+
+
+def test_a_long_prompt_is_compared_and_shortened_as_a_short_one_is(model):
+    prompt, again = (model.chat_prompt(user("Hello there " * 9000), date="2026-01-01") for _ in range(2))
+    assert pickle.loads(pickle.dumps(prompt)) == prompt == again
+    short = dataclasses.replace(prompt, ids=prompt.ids[-9:])
+    assert short != prompt and model.generate(short, 2).tokens == model.generate(short.ids, 2).tokens
+
+
+@pytest.mark.parametrize("end", ["", "d", "dd"])
+def test_a_long_forced_text_has_its_usual_ids_with_a_tokenizer_that_adds_a_space(tmp_path, end):
+    pytest.importorskip("llguidance")
+    from fatsimd.llm.generate.constraints import _Vocabulary
+
+    random_models.save_tokenizer(tmp_path)
+    spec = json.loads((tmp_path / "tokenizer.json").read_bytes())
+    spec["pre_tokenizer"] = {"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True}
+    spec["model"]["vocab"]["dd"] = len(ggufs.TOKENS)  # no merge makes it, so only a greedy split has it
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spec))
+    tokenizer, text = fatsimd.load_tokenizer(tmp_path), " dd" * 1000 + end
+    assert _Vocabulary(tokenizer)(text.encode())[:9] == tokenizer.tokenize(text)[:9]

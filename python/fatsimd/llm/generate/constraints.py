@@ -52,7 +52,8 @@ class _Vocabulary:
         text, size = data.decode(), self._window
         ends = range(len(text), size, -size // 2)  # they overlap, since a normalizer may join neighbours
         ids = self._usual_ids(text[:size])
-        if ids and all(self._keeps_bytes(text[end - size : end]) for end in ends):
+        lead = " " if text.startswith(" ") else ""  # some tokenizers add a space to a text without one
+        if ids and all(self._keeps_bytes(lead + text[end - size : end]) for end in ends):
             return ids
         return self._greedy_ids(text[:size].encode())
 

@@ -33,12 +33,19 @@ class Prompt:
 class LongPrompt(Prompt):
     """One that is only tokenized when its ids are read, so that it can be refused for less."""
 
+    def __new__(cls, *_: Any, **fields: Any) -> Any:
+        """`dataclasses.replace` passes all the fields by name, and gets a plain prompt."""
+        return Prompt(**fields) if fields else super().__new__(cls)
+
     def __init__(
         self, blank: Prompt, tokenizer: Tokenizer, fragments: Fragments, tokenize: Callable[[], list[int]]
     ) -> None:
         """`blank` has all its fields but the ids."""
         vars(self).update({name: value for name, value in vars(blank).items() if name != "ids"})
         self._tokenizer, self._fragments, self._tokenize = tokenizer, fragments, tokenize
+
+    def __eq__(self, other: object) -> bool:
+        return replace(self) == other
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Prompt, (self.ids, self.kind, self.given, self.template, self.date)
