@@ -100,6 +100,7 @@ def test_available_memory_on_macos(monkeypatch):
     monkeypatch.setattr(system_memory, "_library", lambda name: SimpleNamespace(sysctlbyname=sysctl))
     monkeypatch.setattr(machine, "sys", SimpleNamespace(platform="darwin"))
     assert machine.available_memory() == 4 << 30
+    assert machine.require_memory("a model that needs swap", 5 << 30) == 0
     values.popitem()
     assert machine.available_memory() is None
 

@@ -40,7 +40,8 @@ def require_memory(what: str, nbytes: int) -> int:
     """
     available = available_memory()
     # Windows refuses an allocation itself, and has already subtracted those that are not yet touched.
-    if available is not None and nbytes > available and sys.platform != "win32":
+    # macOS adds swap as it is needed, so what does not fit is only slow.
+    if available is not None and nbytes > available and sys.platform not in ("win32", "darwin"):
         raise OutOfMemoryError(
             f"not enough memory: {what} needs {nbytes / 1e6:,.0f} MB, but only {available / 1e6:,.0f} MB "
             "are available; use a smaller model or format"
