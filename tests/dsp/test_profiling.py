@@ -289,7 +289,7 @@ def test_the_commands_on_the_example(tmp_path, monkeypatch, capsys):
 
     assert "fatsimd profile dsp" in run("dsp render E in.wav out.wav --profile", 1)
     assert "give IN" in run("profile dsp E", 1) and "--block" in run("profile dsp E in.wav --block 0", 1)
-    assert "something else" in run("profile dsp E in.wav --trace in.wav", 1)
+    assert "the same file as an input" in run("profile dsp E in.wav --trace in.wav", 1)
     assert "fir at multi_effect.py:" in run("profile dsp E in.wav --block 100 -o p.json --trace t.json")
     assert Profile.read("p.json").shapes[128,].calls == 960
     assert len(json.loads(Path("t.json").read_text())["traceEvents"]) > 960
