@@ -274,7 +274,7 @@ def assert_llama_cpp_agrees(path, text, window):
     file = path.with_suffix(".txt")
     file.write_text(text, encoding="utf-8")
     program = needs.program("llama-perplexity")
-    for _ in range(5):  # on a busy machine it can exit before its logging thread has written the last lines
+    for _ in range(50):  # on a busy machine it often exits before its logging thread writes the last lines
         done = children.run(
             program, "-m", path, "-f", file, "-c", window, "-b", window, "-t", 1, "--no-warmup"
         )
