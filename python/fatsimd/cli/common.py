@@ -114,7 +114,7 @@ def progress_bar(description: str) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(file=unguarded(sys.stderr))
+    console = Console(file=unguarded(sys.stderr), soft_wrap=True)  # or it would break a path in a note
     with (
         Progress(console=console, transient=True, refresh_per_second=2, redirect_stdout=False) as progress,
         contextlib.redirect_stderr(text_only(sys.stderr)),  # the bar has put a stream of its own there

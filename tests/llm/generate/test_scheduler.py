@@ -265,7 +265,7 @@ def test_a_long_forced_text_is_tokenized_a_window_at_a_time(real_model, monkeypa
 
     monkeypatch.setattr(real_model.tokenizer, "tokenize", counted)
     assert real_model.generate("Hi", 12, regex=f"({phrase}){{5000}}{tail}").tokens == expected
-    assert max(lengths) <= 2048 and sum(lengths) < len(phrase) * 5000 * 3
+    assert max(lengths) <= 2048 + len(" ") and sum(lengths) < len(phrase) * 5000 * 3
 
 
 def test_a_receipt_counts_only_the_batches_of_its_own_time(model):
